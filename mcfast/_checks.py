@@ -1,0 +1,41 @@
+"""Checks of parameters and sizes, with the wording that all errors share."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import psutil
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | int | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def check_number(
+    name: str,
+    value: Any,
+    low: float = 0,
+    high: float = math.inf,
+    *,
+    integer: bool = False,
+    strict: bool = False,
+    also: Collection[str | None] = (),
+) -> None:
+    """Require a finite number from `low` to `high` (the ends excluded if `strict`), or one of the words in `also`."""
+    if isinstance(value, str | None) and value in also:
+        return
+    is_number = isinstance(value, numbers.Integral if integer else numbers.Real) and not isinstance(value, bool)
+    if is_number and math.isfinite(value) and (low < value < high if strict else low <= value <= high):
+        return
+    wanted = f"{'an integer' if integer else 'a number'} {'>' if strict else '>='} {low}"
+    if high < math.inf:
+        wanted += f" and {'<' if strict else '<='} {high}"
+    raise ValueError(f"{name} must be {' or '.join([wanted, *map(repr, also)])}; got {value!r}")
+
+
+def check_memory(n_bytes: float, what: str) -> None:
+    """Refuse at once what this machine could never hold."""
+    if n_bytes > 1e8 and n_bytes > (total := psutil.virtual_memory().total):
+        raise MemoryError(f"{what} would need {n_bytes / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB")

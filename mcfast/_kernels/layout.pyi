@@ -1,0 +1,19 @@
+from numpy import ndarray
+
+def bucket(
+    keys: ndarray,
+    n_keys: int,
+    labels: ndarray | None,
+    label_indptr: ndarray | None,
+    payload: ndarray,
+    labels_out: ndarray,
+    payload_out: ndarray,
+    n_threads: int,
+) -> ndarray: ...
+def in_order(rows: ndarray, columns: ndarray) -> bool: ...
+def draw_entries(
+    indptr: ndarray, indices: ndarray, first_row: int, share: float, seed: int, drawn: ndarray
+) -> None: ...
+def kept_indptr(indptr: ndarray, keep: ndarray) -> ndarray: ...
+def compress(source: ndarray, keep: ndarray, out: ndarray) -> None: ...
+def gather(source: ndarray, positions: ndarray, out: ndarray, n_threads: int) -> None: ...

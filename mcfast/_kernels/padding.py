@@ -1,0 +1,28 @@
+"""The layout in which kernels take factors: each row starts on a cache line and is padded with zeros to end on one."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast._checks import check_memory
+
+LINE_BYTES = 64
+
+
+def padded_zeros(n_rows: int, rank: int, dtype: DTypeLike) -> np.ndarray:
+    row_bytes = max(1, -(-int(rank) * np.dtype(dtype).itemsize // LINE_BYTES)) * LINE_BYTES
+    check_memory(n_rows * row_bytes, f"{n_rows:,} rows of factors of rank {rank:,}")
+    memory = np.zeros(n_rows * row_bytes + LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % LINE_BYTES
+    return memory[start : start + n_rows * row_bytes].view(dtype).reshape(n_rows, row_bytes // np.dtype(dtype).itemsize)
+
+
+def padded(factors: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """A copy of a matrix in that layout."""
+    rows = padded_zeros(len(factors), factors.shape[1], factors.dtype if dtype is None else dtype)
+    rows[:, : factors.shape[1]] = factors
+    return rows
+
+
+def bits(array: np.ndarray) -> np.ndarray:
+    """The array as unsigned integers, for kernels that only move its elements."""
+    return array.view(f"u{array.itemsize}")

@@ -1,0 +1,6 @@
+from numpy import ndarray
+
+def row_sums(indptr: ndarray, indices: ndarray, entries: ndarray, vector: ndarray, n_threads: int) -> ndarray: ...
+def column_sums(
+    indptr: ndarray, indices: ndarray, entries: ndarray, vector: ndarray, n_columns: int, n_threads: int
+) -> ndarray: ...

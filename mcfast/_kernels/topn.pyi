@@ -1,0 +1,16 @@
+from numpy import ndarray
+
+def search(
+    queries: ndarray,
+    query_norms: ndarray,
+    seen_rows: ndarray,
+    seen_indptr: ndarray,
+    seen_items: ndarray,
+    panels: ndarray,
+    biases: ndarray,
+    items: ndarray,
+    bounds: ndarray,
+    scores: ndarray,
+    best: ndarray,
+    n_threads: int,
+) -> float: ...

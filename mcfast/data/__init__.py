@@ -1,0 +1,1 @@
+"""Ratings, their ids, and the ways in which they are read and split."""

@@ -1,0 +1,113 @@
+"""Columns as users hand them over (lists, arrays, any library's series), turned into checked NumPy arrays."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from mcfast.errors import RowError
+
+Column = Any  # a NumPy array or a pandas extension array
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame) or nw.dependencies.is_into_dataframe(data)
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    """Any eager data frame as a pandas one."""
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    other = nw.from_native(frame, eager_only=True)
+    return pd.DataFrame({name: _from_narwhals(other[name]) for name in other.columns}, copy=False)
+
+
+def _from_narwhals(series: nw.Series[Any]) -> Column:
+    if nw.is_ordered_categorical(series):
+        return pd.Categorical(series.to_list(), series.cat.get_categories().to_list(), ordered=True)
+    if series.dtype.is_integer() and series.null_count():  # as floats, large ids would lose digits
+        return pd.array(series.to_list())
+    return series.to_numpy()
+
+
+def as_column(data: Any, name: str) -> Column:
+    """One-dimensional data, without a copy where possible. A single value becomes a column of one."""
+    if isinstance(data, pd.MultiIndex):
+        data = data.to_flat_index()
+    if isinstance(data, pd.Series | pd.Index):
+        data = data.to_numpy() if isinstance(data.dtype, np.dtype) else data.array
+    elif isinstance(data, np.ma.MaskedArray):
+        data = np.where(np.ma.getmaskarray(data), None, data.data.astype(object))  # type: ignore[call-overload]
+    elif not isinstance(data, np.ndarray | pd.api.extensions.ExtensionArray):
+        if nw.dependencies.is_into_series(data):
+            data = _from_narwhals(nw.from_native(data, series_only=True))
+        elif hasattr(data, "__array__"):
+            data = np.asarray(data)
+        else:
+            data = _from_elements(list(data) if pd.api.types.is_list_like(data) else [data])
+    if isinstance(data, np.ndarray):
+        data = np.atleast_1d(data)
+        if data.ndim != 1:
+            raise ValueError(f"{name} must be one-dimensional; got shape {data.shape}")
+        if data.dtype.kind in "UST":
+            return data.astype(object)
+        if not data.dtype.isnative:
+            return data.astype(data.dtype.newbyteorder("="))
+    return data
+
+
+def _from_elements(elements: list[Any]) -> np.ndarray:
+    # Left to itself, NumPy would turn [7, "a"] into text, and [2**60, None] into floats.
+    objects = np.fromiter(elements, object, len(elements))
+    kind = pd.api.types.infer_dtype(objects, skipna=False)
+    if kind == "integer" and min(elements) >= -(2**63) and max(elements) < 2**63:
+        return objects.astype(np.int64)
+    return objects.astype(np.float64) if kind == "floating" else objects
+
+
+def as_numbers(data: Any, name: str) -> np.ndarray:
+    """Floats with NaN for empty cells: float32 where that loses nothing. Ordered categories count from 1."""
+    column = as_column(data, f"{name}s")
+    if isinstance(column, pd.Categorical) and column.ordered and column.categories.dtype.kind not in "iuf":
+        return np.where(column.codes < 0, np.nan, column.codes + 1.0).astype(np.float32)
+    if column.dtype.kind in "cmM":
+        raise ValueError(f"{name}s must be real numbers; got {column.dtype}")
+    if column.dtype.kind not in "biuf":
+        numbers = _parse_numbers(np.asarray(column, object), name)
+    elif isinstance(column, np.ndarray):
+        numbers = column
+    else:
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32, copy=False)
+    lossless = narrow is numbers or np.all((narrow == numbers) | np.isnan(narrow))
+    numbers = narrow if lossless else numbers.astype(np.float64, copy=False)
+    if (infinite := np.isinf(numbers)).any():
+        raise RowError(int(infinite.argmax()), f"the {name} is infinite")
+    return numbers
+
+
+def _parse_numbers(cells: np.ndarray, name: str) -> np.ndarray:
+    codes, distinct = pd.factorize(cells)
+    numbers = np.full(len(distinct) + 1, np.nan)  # the last one serves the code -1
+    for code, cell in enumerate(distinct):
+        try:
+            numbers[code] = np.nan if isinstance(cell, str) and not cell.strip() else float(cell)
+        except (TypeError, ValueError):
+            raise RowError(int(np.argmax(codes == code)), f"the {name} {cell!r} is not a number") from None
+    return numbers[codes]
+
+
+def as_times(data: Any) -> np.ndarray:
+    """Times as float64, NaN where unknown: numbers as they are, dates as seconds since 1970 (UTC)."""
+    column = as_column(data, "times")
+    if column.dtype.kind in "iuf" or pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float"):
+        return as_numbers(column, "time").astype(np.float64)
+    cells = pd.Series(column)
+    dates = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
+    unread = cells[dates.isna() & cells.notna()]
+    if len(unread := unread[unread.astype(str).str.strip() != ""]):
+        problem = f"the time {unread.iloc[0]!r} is neither a number nor an ISO date: convert it with pandas.to_datetime"
+        raise RowError(unread.index[0], problem)
+    return (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(np.float64)

@@ -1,0 +1,145 @@
+"""`IdIndex`: the users' own ids on one side, positions 0..n-1 on the other."""
+
+from __future__ import annotations
+
+import numbers
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcfast._kernels import idmap, threads
+from mcfast.data.cells import as_column
+
+MAX_IDS = 2**31 - 2
+# Integer ids go through a direct table while it takes no more than this many slots an id.
+_SLOTS_PER_ID = 32
+
+
+def _is_machine_integer(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype in (np.int32, np.int64)
+
+
+def _through_table(ids: np.ndarray, lowest: int, table: np.ndarray) -> np.ndarray:
+    positions = np.empty(len(ids), np.int32)
+    idmap.look_up(ids, lowest, table, positions, threads(work=2 * len(ids)))
+    return positions
+
+
+def _plain_labels(distinct: Any) -> np.ndarray:
+    """Distinct ids as int64 where all are whole numbers, and otherwise as they came."""
+    index = pd.Index(distinct, tupleize_cols=False)
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(index.to_numpy(), tupleize_cols=False)
+    labels = index.infer_objects().to_numpy()
+    # A column of integers turns to floats as soon as one cell is empty.
+    whole = labels.dtype.kind == "f" and np.all((labels == np.rint(labels)) & (np.abs(labels) <= 2**53))
+    if whole or (labels.dtype.kind in "iu" and labels.max(initial=0) < 2**63):
+        return labels.astype(np.int64)
+    return labels
+
+
+def _sort_order(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype != object:
+        return np.argsort(labels)
+    items = labels.tolist()
+    try:
+        order = sorted(range(len(items)), key=items.__getitem__)
+    except TypeError:  # ids of several types
+        order = sorted(range(len(items)), key=lambda k: (type(items[k]).__name__, str(items[k])))
+    return np.array(order, np.intp)
+
+
+class IdIndex:
+    """Distinct ids. `positional` ones are the row numbers of a matrix, which keep their place even when empty."""
+
+    def __init__(self, labels: np.ndarray, positional: bool = False) -> None:
+        self.labels = labels
+        self.labels.flags.writeable = False
+        self.positional = positional
+
+    @classmethod
+    def positions(cls, n: int) -> IdIndex:
+        if n > MAX_IDS:
+            raise ValueError(f"a matrix may have at most {MAX_IDS:,} rows or columns; got {n:,}")
+        return cls(np.arange(n, dtype=np.int64), positional=True)
+
+    @classmethod
+    def encode(cls, ids: Any) -> tuple[IdIndex, np.ndarray]:
+        """Return the sorted distinct ids and each element's position among them, -1 where it is empty."""
+        column = as_column(ids, "ids")
+        if _is_machine_integer(column) and len(column):
+            lowest = int(column.min())
+            n_slots = int(column.max()) - lowest + 1
+            if n_slots <= len(column) + 1024:
+                present = np.zeros(n_slots, np.uint8)
+                idmap.mark(column, lowest, present)
+                table = np.cumsum(present, dtype=np.int32) - 1
+                return cls(np.flatnonzero(present) + lowest), _through_table(column, lowest, table)
+        if isinstance(column, pd.Categorical):
+            used, codes = cls.encode(column.codes.astype(np.int32))
+            has_gaps = int(len(used) > 0 and used.labels[0] < 0)
+            codes -= has_gaps
+            distinct = column.categories[used.labels[has_gaps:]]
+        else:
+            codes, distinct = pd.factorize(column)
+        labels = _plain_labels(distinct)
+        order = _sort_order(labels)
+        if labels.dtype == object:
+            order = order[[not isinstance(label, str) or bool(label.strip()) for label in labels[order]]]
+        table = np.full(len(labels), -1, np.int32)
+        table[order] = np.arange(len(order))
+        return cls(_plain_labels(labels[order])), _through_table(codes, 0, table)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IdIndex, (self.labels, self.positional)
+
+    def look_up(self, ids: Any, side: str = "id") -> np.ndarray:
+        """The position of each id, -1 for those that are not here. `side` names them in errors."""
+        column = as_column(ids, f"{side}s")
+        if _is_machine_integer(column) and self._table is not None:
+            return _through_table(column, *self._table)
+        positions = self._index.get_indexer(pd.Index(column, tupleize_cols=False)).astype(np.int32)
+        if (unknown := positions < 0).any() and not (_is_machine_integer(column) and self.labels.dtype == np.int64):
+            self._refuse_other_type(pd.unique(np.asarray(column[unknown], object)), side)
+        return positions
+
+    def restricted(self, used: np.ndarray) -> tuple[IdIndex, np.ndarray]:
+        """Return the index of the ids marked in `used`, and the new position of each old one."""
+        if self.positional or used.all():
+            return self, np.arange(len(self), dtype=np.int32)
+        return IdIndex(self.labels[used]), np.cumsum(used, dtype=np.int32) - 1
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        index = pd.Index(self.labels, dtype=self.labels.dtype, tupleize_cols=False)
+        index.get_indexer(index[:1])  # pandas fills its hash table on first use, which threads must not race for
+        return index
+
+    @cached_property
+    def _table(self) -> tuple[int, np.ndarray] | None:
+        if self.labels.dtype != np.int64 or not len(self):
+            return None
+        lowest = int(self.labels.min())
+        n_slots = int(self.labels.max()) - lowest + 1
+        if n_slots > _SLOTS_PER_ID * len(self) + 1024:
+            return None
+        table = np.full(n_slots, -1, np.int32)
+        table[self.labels - lowest] = np.arange(len(self))
+        return lowest, table
+
+    def _refuse_other_type(self, unknown: np.ndarray, side: str) -> None:
+        """Asking for "7" where 7 is known is a slip, and the fallback for unknown ids would hide it."""
+        texts = [label for label in unknown if isinstance(label, str)] if self.labels.dtype.kind in "iuf" else []
+        numerals = [label for label in unknown if isinstance(label, numbers.Integral)]
+        asked = texts + numerals
+        twins = [*pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce"), *map(str, numerals)]
+        found = self._index.get_indexer(pd.Index(twins, dtype=object))
+        if len(hits := np.flatnonzero(found >= 0)):
+            given, known = asked[hits[0]], self.labels[found[hits[:1]]].tolist()[0]
+            given, kind = (given, "numbers") if isinstance(given, str) else (int(given), "text")
+            raise ValueError(f"{side} {given!r} is unknown, but {side} {known!r} is known: these ids are {kind}")

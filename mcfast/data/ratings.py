@@ -1,0 +1,290 @@
+"""`Ratings`: the one validated form that all input takes before a model sees it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mcfast._checks import check_choice
+from mcfast.data import splits
+from mcfast.data.cells import as_numbers, as_pandas, as_times
+from mcfast.data.columns import find_columns
+from mcfast.data.ids import IdIndex
+from mcfast.data.matrices import Cells, matrix_cells
+from mcfast.data.repeats import find_repeats, merge_repeats
+from mcfast.data.row_checks import checked_scale, repeat_error, usable_rows
+from mcfast.data.sparse import SparseRows, compress, gather, sort_entries
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+KINDS = ("ratings", "counts")
+
+
+class Ratings:
+    """Observed (user, item, value) entries: checked, immutable, and kept in the order in which they were given.
+
+    Parameters
+    ----------
+    users, items : sequences of ids, such as integers or text.
+    values : numbers or ordered categories. Rows with no value are dropped and counted in `n_dropped`.
+        Without values, each row is a count of one.
+    time : dates, or numbers such as Unix seconds.
+    weight : how much each row counts in a fit; 1 by default.
+    kind : "ratings", or "counts" for clicks, plays and purchases, whose repeats add up.
+    duplicates : what to do with a repeated pair: "last", "mean" or "sum". By default it is an error.
+    missing_ids : "raise", or "drop" to leave out the rows with an empty id.
+    scale : (lowest, highest), to which predictions are clipped.
+    """
+
+    user_index: IdIndex
+    item_index: IdIndex
+    by_user: SparseRows
+    kind: str
+    scale: tuple[float, float] | None
+    n_dropped: int
+    _order: np.ndarray | None  # where each entry of `by_user` stood in the input; None if in the same place
+
+    def __init__(
+        self,
+        users: Any,
+        items: Any,
+        values: Any = None,
+        *,
+        time: Any = None,
+        weight: Any = None,
+        kind: str | None = None,
+        duplicates: str | None = None,
+        missing_ids: str = "raise",
+        scale: tuple[float, float] | None = None,
+    ) -> None:
+        (user_index, rows), (item_index, columns) = IdIndex.encode(users), IdIndex.encode(items)
+        numbers = np.ones(len(rows), np.float32) if values is None else as_numbers(values, "value")
+        cells = Cells(user_index, item_index, rows, columns, numbers)
+        kind = kind or ("counts" if values is None else "ratings")
+        self._build(cells, time, weight, kind=kind, duplicates=duplicates, missing_ids=missing_ids, scale=scale)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        user: Any = None,
+        item: Any = None,
+        value: Any = None,
+        time: Any = None,
+        weight: Any = None,
+        **options: Any,
+    ) -> Ratings:
+        """From a pandas, Polars or Arrow table with one rating a row.
+
+        Columns are found by their usual names unless named here; `value=False` or `time=False` reads none.
+        `options` are the constructor's.
+        """
+        frame = as_pandas(frame)
+        names = list(frame.columns)
+        found = find_columns(names, user, item, value, time, weight)
+        if "user" not in found or "item" not in found:
+            raise ValueError(
+                f"cannot tell the user and item columns among {names[:30]}. For one rating a row, name them: "
+                "Ratings.from_frame(frame, user=..., item=..., value=...). For one user a row and one item a column: "
+                "Ratings.from_matrix(frame)"
+            )
+        others = [name for name in names if name not in found.values()]
+        if "value" not in found and value is None and others:
+            raise ValueError(
+                f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
+                "or pass value=False to count each row once"
+            )
+        column = {role: frame[name] for role, name in found.items()}.get
+        return cls(
+            column("user"), column("item"), column("value"), time=column("time"), weight=column("weight"), **options
+        )
+
+    @classmethod
+    def from_matrix(cls, matrix: Any, *, weight: Any = None, **options: Any) -> Ratings:
+        """From a matrix with users as rows. `weight` is a matrix of the same shape; `options` are the constructor's.
+
+        In an array or a wide frame, NaN and masked cells are missing. In a SciPy sparse matrix, whatever is stored is
+        observed, zeros too. Ids are a frame's labels, and otherwise positions.
+        """
+        cells = matrix_cells(matrix)
+        if weight is not None:
+            if np.shape(weight) != np.shape(matrix):
+                raise ValueError(f"weight must have the matrix's shape {np.shape(matrix)}; got {np.shape(weight)}")
+            weight = cls.from_matrix(weight).by_user.to_scipy()[cells.rows, cells.columns]
+        ratings = cls.__new__(cls)
+        ratings._build(cells, None, weight, **options)
+        return ratings
+
+    @classmethod
+    def from_parts(
+        cls,
+        user_index: IdIndex,
+        item_index: IdIndex,
+        by_user: SparseRows,
+        kind: str = "ratings",
+        scale: tuple[float, float] | None = None,
+        order: np.ndarray | None = None,
+    ) -> Ratings:
+        """From parts that are known to be valid, with no checks and no copies."""
+        ratings = cls.__new__(cls)
+        ratings._set(user_index, item_index, by_user, kind, scale, order, n_dropped=0)
+        return ratings
+
+    def _set(
+        self,
+        user_index: IdIndex,
+        item_index: IdIndex,
+        by_user: SparseRows,
+        kind: str,
+        scale: tuple[float, float] | None,
+        order: np.ndarray | None,
+        n_dropped: int,
+    ) -> None:
+        for array in (by_user.indptr, by_user.indices, by_user.values, by_user.weights, by_user.times):
+            if array is not None:
+                array.flags.writeable = False
+        parts = {"user_index": user_index, "item_index": item_index, "by_user": by_user, "_order": order}
+        vars(self).update(parts, kind=kind, scale=scale, n_dropped=n_dropped)
+
+    def _build(
+        self,
+        cells: Cells,
+        time: Any,
+        weight: Any,
+        *,
+        kind: str | None = None,
+        duplicates: str | None = None,
+        missing_ids: str = "raise",
+        scale: tuple[float, float] | None = None,
+    ) -> None:
+        kind = kind or "ratings"
+        check_choice("kind", kind, KINDS)
+        check_choice("duplicates", duplicates, (None, "last", "mean", "sum"))
+        check_choice("missing_ids", missing_ids, ("raise", "drop"))
+        times = None if time is None else as_times(time)
+        weights = None if weight is None else as_numbers(weight, "weight")
+        usable = usable_rows(cells, times, weights, kind, missing_ids)
+        scale = None if scale is None else checked_scale(scale, cells.values)
+
+        user_index, item_index, rows, columns, values = cells
+        if usable is not None:
+            rows, columns, values = rows[usable], columns[usable], values[usable]
+            weights, times = (None if extra is None else extra[usable] for extra in (weights, times))
+            user_index, new_row = user_index.restricted(np.bincount(rows, minlength=len(user_index)) > 0)
+            item_index, new_column = item_index.restricted(np.bincount(columns, minlength=len(item_index)) > 0)
+            rows, columns = new_row[rows], new_column[columns]
+        indptr, indices, order = sort_entries(rows, columns, (len(user_index), len(item_index)))
+        weights, times = (None if extra is None else gather(extra, order) for extra in (weights, times))
+        entries = SparseRows(indptr, indices, gather(values, order), len(item_index), weights, times)
+
+        if (repeat := find_repeats(entries)).any():
+            if duplicates is None and kind != "counts":
+                place = np.flatnonzero(repeat)[0] if order is None else order[repeat].min()
+                raise repeat_error(cells, place if usable is None else np.flatnonzero(usable)[place], repeat.sum())
+            entries, kept = merge_repeats(entries, repeat, duplicates or "sum")
+            order = _order_among(order, kept)
+        self._set(user_index, item_index, entries, kind, scale, order, n_dropped=len(cells.rows) - len(rows))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("Ratings cannot be changed; build new ones")
+
+    def __len__(self) -> int:
+        return len(self.by_user)
+
+    def __repr__(self) -> str:
+        dropped = f"; {self.n_dropped:,} rows dropped" if self.n_dropped else ""
+        return f"Ratings({len(self):,} {self.kind}, {self.n_users:,} users, {self.n_items:,} items{dropped})"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.by_user.shape
+
+    @property
+    def n_users(self) -> int:
+        return len(self.user_index)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_index)
+
+    @property
+    def user_ids(self) -> np.ndarray:
+        """The distinct users, sorted."""
+        return self.user_index.labels
+
+    @property
+    def item_ids(self) -> np.ndarray:
+        return self.item_index.labels
+
+    @property
+    def users(self) -> np.ndarray:
+        """The user of each rating."""
+        return self.user_ids[self.in_given_order(self.by_user.rows())]
+
+    @property
+    def items(self) -> np.ndarray:
+        return self.item_ids[self.in_given_order(self.by_user.indices)]
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.in_given_order(self.by_user.values).astype(np.float64)
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """Numbers as they were given, and dates as seconds since 1970."""
+        return None if self.by_user.times is None else self.in_given_order(self.by_user.times)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return None if self.by_user.weights is None else self.in_given_order(self.by_user.weights).astype(np.float64)
+
+    @cached_property
+    def by_item(self) -> SparseRows:
+        return self.by_user.transposed()
+
+    def in_given_order(self, per_entry: np.ndarray) -> np.ndarray:
+        """Rearrange an array that follows `by_user` into the order in which the ratings were given."""
+        if self._order is None:
+            return per_entry
+        given = np.empty_like(per_entry)
+        given[self._order] = per_entry
+        return given
+
+    def to_frame(self) -> pd.DataFrame:
+        columns = {"user": self.users, "item": self.items, "value": self.values}
+        extras = {"time": self.times, "weight": self.weights}
+        return pd.DataFrame(columns | {name: extra for name, extra in extras.items() if extra is not None})
+
+    def to_sparse(self) -> scipy.sparse.csr_array:
+        """Users by items, in the order of `user_ids` and `item_ids`."""
+        return self.by_user.to_scipy().astype(np.float64, copy=True)
+
+    def select(self, keep: np.ndarray) -> Ratings:
+        """The entries of `by_user` marked in a boolean mask. Ids left with no rating go, unless they are positions."""
+        entries = self.by_user.select(keep)
+        user_index, _ = self.user_index.restricted(entries.counts > 0)
+        item_index, new_column = self.item_index.restricted(entries.column_counts > 0)
+        indptr = entries.indptr if user_index is self.user_index else np.unique(entries.indptr)
+        indices = entries.indices if item_index is self.item_index else new_column[entries.indices]
+        entries = SparseRows(indptr, indices, entries.values, len(item_index), entries.weights, entries.times)
+        order = _order_among(self._order, keep)
+        return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, order)
+
+    def split(self, test_size: float = 0.1, random_state: int | None = 0) -> tuple[Ratings, Ratings]:
+        """Return (train, test), with a random share (or number) of the ratings in test."""
+        test = splits.at_random(self.by_user, test_size, random_state)
+        return self.select(~test), self.select(test)
+
+
+def _order_among(order: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
+    """The input order of the kept entries, numbered without gaps."""
+    if order is None:
+        return None
+    kept = compress(order, keep)
+    present = np.zeros(len(order), bool)
+    present[kept] = True
+    return gather(np.cumsum(present, dtype=np.uint32), kept) - np.uint32(1)

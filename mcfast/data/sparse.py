@@ -1,0 +1,205 @@
+"""`SparseRows`: observed entries in CSR layout, by position. This is all that solvers and kernels see of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast._kernels import layout, sums, threads
+from mcfast._kernels.padding import bits
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+# Work over all entries goes in pieces of this size, so that its float64 temporaries stay in the cache.
+CHUNK = 1 << 16
+_ONES = np.empty(0)  # how the `sums` kernels are told that every entry is 1
+
+
+def _bucket(
+    keys: np.ndarray,
+    n_keys: int,
+    labels: np.ndarray | None,
+    label_indptr: np.ndarray | None,
+    payload: np.ndarray,
+    n_jobs: int | None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    labels_out, payload_out = np.empty(len(keys), np.int32), np.empty_like(payload)
+    n_threads = threads(n_jobs, 4 * len(keys))
+    indptr = layout.bucket(keys, n_keys, labels, label_indptr, bits(payload), labels_out, bits(payload_out), n_threads)
+    return indptr, labels_out, payload_out
+
+
+def sort_entries(
+    rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Return (indptr, indices, order): the CSR layout, and each entry's place in the input (None if unmoved)."""
+    if layout.in_order(rows, columns):
+        return np.searchsorted(rows, np.arange(shape[0] + 1, dtype=np.int32)).astype(np.int64), columns, None
+    by_column, rows, order = _bucket(columns, shape[1], rows, None, np.arange(len(rows), dtype=np.uint32), -1)
+    return _bucket(rows, shape[0], None, by_column, order, -1)
+
+
+def gather(source: np.ndarray, order: np.ndarray | None) -> np.ndarray:
+    """A copy of `source[order]`, for the order that `sort_entries` gave."""
+    if order is None:
+        return source.copy()
+    out = np.empty(len(order), source.dtype)
+    layout.gather(bits(source), order, bits(out), threads(work=4 * len(order)))
+    return out
+
+
+def compress(source: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """`source[keep]` for a boolean mask."""
+    out = np.empty(np.count_nonzero(keep), source.dtype)
+    layout.compress(bits(source), keep.view(np.uint8), bits(out))
+    return out
+
+
+def standardize(values: np.ndarray, offset: float, unit: float, dtype: DTypeLike) -> np.ndarray:
+    """(values - offset) / unit, worked out in float64 and stored as `dtype`."""
+    out = np.empty(len(values), dtype)
+    for k in range(0, len(values), CHUNK):
+        piece = np.subtract(values[k : k + CHUNK], offset, dtype=np.float64)
+        np.multiply(piece, 1 / unit, out=out[k : k + CHUNK], casting="same_kind")
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Entries sorted by row and then column, with no pair repeated. Treat the arrays as read-only."""
+
+    indptr: np.ndarray  # int64
+    indices: np.ndarray  # int32
+    values: np.ndarray
+    n_columns: int
+    weights: np.ndarray | None = None
+    times: np.ndarray | None = None  # float64; NaN where unknown
+
+    @classmethod
+    def from_entries(
+        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]
+    ) -> SparseRows:
+        """From distinct (row, column) positions, in any order."""
+        indptr, indices, order = sort_entries(
+            np.ascontiguousarray(rows, np.int32), np.ascontiguousarray(columns, np.int32), shape
+        )
+        return cls(indptr, indices, gather(values, order), shape[1])
+
+    @classmethod
+    def from_dense(cls, matrix: np.ndarray) -> SparseRows:
+        """From a floating-point array in which NaN marks the gaps."""
+        observed = ~np.isnan(matrix)
+        indptr = np.concatenate([[0], np.cumsum(np.count_nonzero(observed, axis=1))], dtype=np.int64)
+        columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
+        keep = observed.ravel()
+        return cls(indptr, compress(columns.ravel(), keep), compress(matrix.ravel(), keep), matrix.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_columns
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of entries in each row."""
+        return np.diff(self.indptr)
+
+    @cached_property
+    def column_counts(self) -> np.ndarray:
+        return self.column_sums(None, n_jobs=1).astype(np.int64)
+
+    def row_sums(
+        self, entries: np.ndarray | None, vector: np.ndarray | None = None, n_jobs: int | None = -1
+    ) -> np.ndarray:
+        """Each row's sum of entries[k] * vector[column of k], in float64. None stands for ones."""
+        if entries is None and vector is None:
+            return self.counts.astype(np.float64)
+        vector = np.ones(self.n_columns) if vector is None else vector
+        entries = _ONES if entries is None else entries
+        return sums.row_sums(self.indptr, self.indices, entries, vector, threads(n_jobs, 2 * len(self)))
+
+    def column_sums(
+        self, entries: np.ndarray | None, vector: np.ndarray | None = None, n_jobs: int | None = -1
+    ) -> np.ndarray:
+        """Each column's sum of entries[k] * vector[row of k], as in `row_sums`."""
+        vector = np.ones(self.n_rows) if vector is None else vector
+        entries = _ONES if entries is None else entries
+        n_threads = threads(n_jobs, 2 * len(self))
+        return sums.column_sums(self.indptr, self.indices, entries, vector, self.n_columns, n_threads)
+
+    def rows(self) -> np.ndarray:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.n_rows, dtype=np.int32), self.counts)
+
+    def moments(self) -> tuple[float, float]:
+        """The values' weighted mean and standard deviation, in float64 and safe from overflow."""
+        unit = float(max(-self.values.min(), self.values.max())) or 1.0
+        centre = float(self.values[0]) / unit
+        total = first = second = 0.0
+        for k in range(0, len(self), CHUNK):
+            deviation = np.divide(self.values[k : k + CHUNK], unit, dtype=np.float64)
+            deviation -= centre
+            weights = None if self.weights is None else self.weights[k : k + CHUNK].astype(np.float64)
+            weighted = deviation if weights is None else weights * deviation
+            total += len(deviation) if weights is None else weights.sum()
+            first += weighted.sum()
+            second += np.einsum("i,i", weighted, deviation)
+        shift = first / total
+        return float(unit * (centre + shift)), float(unit * np.sqrt(max(second / total - shift**2, 0.0)))
+
+    def standardized(self, offset: float, unit: float, dtype: DTypeLike) -> SparseRows:
+        """The same entries with (values - offset) / unit, and values and weights in `dtype`."""
+        weights = None if self.weights is None else self.weights.astype(dtype, copy=False)
+        return replace(self, values=standardize(self.values, offset, unit, dtype), weights=weights)
+
+    def with_values(self, values: np.ndarray) -> SparseRows:
+        return replace(self, values=values)
+
+    def transposed(self, n_jobs: int | None = -1) -> SparseRows:
+        """The same entries by column."""
+
+        def move(payload: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            return _bucket(self.indices, self.n_columns, None, self.indptr, payload, n_jobs)
+
+        weights, times = (None if extra is None else move(extra)[2] for extra in (self.weights, self.times))
+        return SparseRows(*move(self.values), self.n_rows, weights, times)
+
+    def select(self, keep: np.ndarray) -> SparseRows:
+        """The entries marked in a boolean mask, in a matrix of the same shape."""
+        return self._rearranged(layout.kept_indptr(self.indptr, keep.view(np.uint8)), lambda a: compress(a, keep))
+
+    def take_rows(self, rows: np.ndarray) -> SparseRows:
+        """A matrix of these rows, in this order."""
+        counts = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = np.concatenate([[0], np.cumsum(counts)], dtype=np.int64)
+        entries = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
+        return self._rearranged(indptr, lambda array: array[entries])
+
+    def draw(self, share: float, seed: int, first_row: int = 0) -> np.ndarray:
+        """A mask that marks each entry with chance `share`, and depends only on the seed and the entry's place."""
+        drawn = np.empty(len(self), np.uint8)
+        layout.draw_entries(self.indptr, self.indices, first_row, share, seed, drawn)
+        return drawn.view(bool)
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        import scipy.sparse
+
+        narrow = len(self) < 2**31  # SciPy widens the indices to match a 64-bit indptr
+        indptr = self.indptr.astype(np.int32) if narrow else self.indptr
+        return scipy.sparse.csr_array((self.values, self.indices, indptr), shape=self.shape)
+
+    def _rearranged(self, indptr: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> SparseRows:
+        weights, times = (None if extra is None else move(extra) for extra in (self.weights, self.times))
+        return SparseRows(indptr, move(self.indices), move(self.values), self.n_columns, weights, times)

@@ -1,0 +1,122 @@
+"""`Model`: the scikit-learn estimator that every method extends with its mathematics."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+
+from mcfast._kernels import single_threaded_blas
+from mcfast.data.inputs import as_ratings
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import CHUNK
+from mcfast.errors import DivergenceError
+from mcfast.models.fitted import Fitted
+from mcfast.models.form import Form
+from mcfast.models.lists import Recommending
+from mcfast.models.loop import Fit, Loop
+from mcfast.models.parameters import COMMON_RULES, Rule
+from mcfast.models.prediction import Predicting
+from mcfast.models.storage import save_model
+
+_MAX_LEVELS = 21
+
+
+class Model(Predicting, Recommending, BaseEstimator):
+    """A subclass lists its parameters in `__init__`, adds `_rules` for those of its own, and implements `_solve`.
+
+    After `fit`: `user_ids_`, `item_ids_`, `user_factors_`, `item_factors_`, `user_biases_`, `item_biases_`,
+    `offset_`, `rank_`, `scale_`, `n_iter_`, `converged_`, and `history_`, a frame with one row a sweep.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {}
+    max_iter: int
+    tol: float
+    verbose: bool | None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to `Ratings`, a frame with one rating a row, a matrix, or (user, item) pairs `X` with values `y`."""
+        return self._fit(X, y)
+
+    def save(self, path: str | os.PathLike[str], keep_ratings: bool = True) -> None:
+        """Write the model to one file, which `mcfast.load` reads.
+
+        The file INCLUDES THE TRAINING RATINGS, so that lists can leave out what each user has seen. Before you share
+        it, consider `keep_ratings=False`; calls that need the ratings then raise.
+        """
+        save_model(self, path, keep_ratings)
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        """Fit, and return a form in the data's units. It must not change `self`: a failed fit leaves the old one."""
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, **context: Any) -> Self:
+        """A model whose `fit` takes more passes it here, and receives it in `_solve`."""
+        self._check_parameters()
+        ratings = as_ratings(X, y, kind=self.input_kind)
+        with single_threaded_blas():
+            fit = self._solve(ratings, **context)
+        return self._adopt(fit, ratings)
+
+    def _adopt(self, fit: Fit, ratings: Ratings) -> Self:
+        name = type(self).__name__
+        if not (fit.form.users.is_finite() and fit.form.items.is_finite()):
+            raise DivergenceError(f"{name} diverged: its factors are not finite")
+        scale = ratings.scale or (_rating_scale(ratings) if self._has_rating_biases() else None)
+        report = {"history_": pd.DataFrame(fit.history), "n_iter_": len(fit.history), "converged_": bool(fit.converged)}
+        self._set_fitted(
+            Fitted(fit.form, ratings.user_index, ratings.item_index, ratings, scale, report | fit.attributes)
+        )
+        if not fit.converged and self.tol > 0:
+            reason = fit.shortfall or f"it stopped at max_iter={self.max_iter}; raise max_iter or tol"
+            warnings.warn(f"{name} did not converge: {reason}", ConvergenceWarning, stacklevel=4)
+        return self
+
+    def _check_parameters(self) -> None:
+        rules = COMMON_RULES | self._rules
+        for name, value in self.get_params(deep=False).items():
+            if name in rules:
+                rules[name](name, value)
+
+    def _has_rating_biases(self) -> bool:
+        return self.input_kind != "counts" and getattr(self, "biases", False)
+
+    def _loop(self) -> Loop:
+        return Loop(type(self).__name__, self.max_iter, self.tol, self.verbose)
+
+    def _warm_form(self, ratings: Ratings) -> Form | None:
+        """Under `warm_start`, a copy of the last fit's form with its rows matched to these ratings' ids."""
+        if not (getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()):
+            return None
+        form, users, items = self.fitted.form, self.fitted.user_index, self.fitted.item_index
+        return Form(
+            form.rank,
+            form.users.take(users.look_up(ratings.user_ids, "user")),
+            form.items.take(items.look_up(ratings.item_ids, "item")),
+            form.offset,
+        )
+
+
+def _rating_scale(ratings: Ratings) -> tuple[float, float] | None:
+    """The lowest and highest value, if the values are a few evenly spaced levels such as stars."""
+    values = ratings.by_user.values
+    levels = np.unique(values[:: 1 + len(values) // 2000])
+    if ratings.kind == "counts":
+        return None
+    for start in range(0, len(values), CHUNK):
+        if len(levels) > _MAX_LEVELS:
+            return None
+        piece = values[start : start + CHUNK]
+        other = np.ones(len(piece), bool)
+        for level in levels:
+            other &= piece != level
+        levels = np.union1d(levels, piece[other]) if other.any() else levels
+    steps = np.diff(levels.astype(np.float64))
+    if 2 <= len(levels) <= _MAX_LEVELS and np.allclose(steps, steps.mean(), rtol=1e-4, atol=0):
+        return float(levels[0]), float(levels[-1])
+    return None

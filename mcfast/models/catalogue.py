@@ -1,0 +1,81 @@
+"""Items packed for the top-N kernel."""
+
+import numpy as np
+
+from mcfast._checks import check_memory
+from mcfast._kernels import threads, topn
+from mcfast._kernels.padding import LINE_BYTES, padded_zeros
+from mcfast.data.sparse import SparseRows
+
+# The kernel skips items by a bound on their scores, which rounding must never make too tight.
+_BOUND_SLACK = 1.001
+
+
+def _norms(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+class Catalogue:
+    """The most promising items come first: lists then fill early, and few later items are worth scoring at all."""
+
+    def __init__(self, factors: np.ndarray, biases: np.ndarray, likely_queries: np.ndarray) -> None:
+        (n_items, rank), dtype = factors.shape, factors.dtype
+        panel = 2 * LINE_BYTES // dtype.itemsize
+        n_panels = -(-n_items // panel)
+        norms = _norms(factors)
+        sample = likely_queries[:: 1 + len(likely_queries) // 1000]
+        promise = biases + factors @ sample.mean(axis=0) + 0.5 * np.median(_norms(sample)) * norms
+
+        self.n_items = n_items
+        self.items = np.zeros(n_panels * panel, np.int32)
+        self.items[:n_items] = np.argsort(-promise, kind="stable")
+        self.panels = padded_zeros(n_panels * max(rank, 1), panel, dtype).reshape(n_panels, -1, panel)
+        self.panels[:, :rank] = factors[self.items].reshape(n_panels, panel, rank).transpose(0, 2, 1)
+        self.largest_norms = _BOUND_SLACK * norms[self.items].reshape(n_panels, panel).max(axis=1)
+        self.biases, self.bounds = self._packed(biases)
+
+    def _packed(self, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        packed = biases[self.items].astype(self.panels.dtype)
+        packed[self.n_items :] = -np.inf
+        largest = packed.reshape(len(self.panels), -1).max(axis=1)
+        return packed, np.column_stack([np.maximum(largest * _BOUND_SLACK, largest / _BOUND_SLACK), self.largest_norms])
+
+    def search(
+        self,
+        queries: np.ndarray,
+        n: int,
+        seen: SparseRows | None = None,
+        seen_rows: np.ndarray | None = None,
+        biases: np.ndarray | None = None,
+        n_jobs: int | None = -1,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return (items, scores), each of shape (queries, n): the best by bias + query . factors, -1 for none.
+
+        `queries` are padded rows. Each leaves out the items in its row of `seen` (`seen_rows`; -1 for no row).
+        `biases` replace the items' own, and minus infinity among them rules an item out.
+        """
+        n = min(n, self.n_items)
+        check_memory(40 * len(queries) * n, f"lists of {n:,} items for {len(queries):,} users")
+        best, scores = np.empty((len(queries), n), np.int32), np.empty((len(queries), n), queries.dtype)
+        if best.size == 0:
+            return best, scores
+        if seen is None or seen_rows is None:
+            seen_rows, pattern = np.full(len(queries), -1, np.int32), (np.zeros(1, np.int64), np.zeros(0, np.int32))
+        else:
+            pattern = seen.indptr, seen.indices
+        packed_biases, bounds = (self.biases, self.bounds) if biases is None else self._packed(biases)
+        n_threads = threads(n_jobs, len(queries) * self.panels.size / 8 if len(queries) > 64 else 0)
+        topn.search(
+            queries,
+            _norms(queries),
+            seen_rows,
+            *pattern,
+            self.panels,
+            packed_biases,
+            self.items,
+            bounds,
+            scores,
+            best,
+            n_threads,
+        )
+        return best, scores

@@ -1,0 +1,7 @@
+"""Models that fit factors directly."""
+
+from mcfast.models.factor.als import ALS
+from mcfast.models.factor.baseline import Baseline
+from mcfast.models.factor.sgd import SGD
+
+__all__ = ["ALS", "SGD", "Baseline"]

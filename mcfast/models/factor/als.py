@@ -1,0 +1,113 @@
+"""Alternating least squares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast.models.factor.penalised import PenalisedFactors, Start
+from mcfast.models.loop import Sweep, relative_change
+from mcfast.models.parameters import Rule, flag, one_of
+from mcfast.models.problem import Problem
+from mcfast.models.ridge import solve_rows
+
+CG_STEPS = 3
+# Up to this rank an exact solve costs little more than three steps of CG.
+_LARGEST_CHOLESKY_RANK = 16
+
+
+def cg_steps(solver: str, rank: int) -> int:
+    """The kernel's way to say which solver: 0 is Cholesky."""
+    return 0 if solver == "cholesky" or (solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK) else CG_STEPS
+
+
+class ALS(PenalisedFactors):
+    """Matrix factorisation by alternating least squares (Zhou, Wilkinson, Schreiber and Pan, 2008).
+
+    On values divided by their standard deviation, it minimises
+
+        sum w (A_ui - mu - b_u - b_i - x_u . y_i)^2 + sum lambda_u |x_u|^2 + sum lambda_i |y_i|^2 + bias_reg |b|^2
+
+    by solving for all users' factors and biases, then for all items'.
+
+    Parameters
+    ----------
+    rank : the number of factors.
+    reg : lambda. "auto" chooses it on held-out ratings (`reg_`), or from the data's shape where none are held out.
+    scale_reg : multiply each row's lambda by its number of ratings (their total weight).
+    biases, bias_reg : whether to fit mu and the biases, and their penalty, as in `Baseline`.
+    solver : "cholesky" solves each row exactly; "cg" takes three steps of conjugate gradients from the last solution.
+    validation_fraction : the share held out to find the best number of sweeps, which are then made on all ratings.
+    tol : the least gain in held-out RMSE, in standard deviations, that counts; with none held out, the least relative
+        fall of the objective. 0 makes exactly `max_iter` sweeps.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {"solver": one_of("auto", "cg", "cholesky"), "scale_reg": flag}
+    _penalty_decay = 0.87
+    _start_deviation = 1.0
+    _patience = 2
+
+    def __init__(
+        self,
+        rank: int = 32,
+        reg: float | str = "auto",
+        *,
+        scale_reg: bool = True,
+        biases: bool = True,
+        bias_reg: float | str = "auto",
+        solver: str = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        validation_fraction: float = 0.1,
+        warm_start: bool = False,
+        dtype: DTypeLike = "float32",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.rank = rank
+        self.reg = reg
+        self.scale_reg = scale_reg
+        self.biases = biases
+        self.bias_reg = bias_reg
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _penalty_unit(self, problem: Problem) -> float:
+        if self.scale_reg:
+            return 1.0
+        n_cells = np.count_nonzero(problem.user_weights) * np.count_nonzero(problem.item_weights)
+        return problem.user_weights.sum() / math.sqrt(n_cells)
+
+    def _sweeps(self, problem: Problem, start: Start) -> Iterator[Sweep]:
+        form, rank = start.form, self.rank
+        user_bias_penalty, item_bias_penalty = start.bias_penalties or (None, None)
+        user_scales, item_scales = (
+            weights if self.scale_reg else np.ones_like(weights)
+            for weights in (problem.user_weights, problem.item_weights)
+        )
+        options: dict[str, Any] = {"cg_steps": cg_steps(self.solver, rank), "n_jobs": self.n_jobs}
+        objective = math.inf
+        for reg, may_stop in start.penalties:
+            users, items, previous = form.users, form.items, objective
+            solve_rows(
+                problem.by_user, users, items, rank, reg * user_scales, bias_penalty=user_bias_penalty, **options
+            )
+            objective = solve_rows(
+                problem.by_item, items, users, rank, reg * item_scales, bias_penalty=item_bias_penalty, **options
+            )
+            objective += reg * (user_scales @ np.einsum("ij,ij->i", users.rows, users.rows))
+            objective += (user_bias_penalty or 0) * float(users.biases @ users.biases)
+            change = relative_change(previous, objective, floor=1e-4 * problem.user_weights.sum())
+            yield Sweep(form, change, {"objective": objective, "reg": reg}, may_stop)

@@ -1,0 +1,127 @@
+"""What ALS and SGD share: the model mu + b_u + b_i + x_u . y_i, its starting point and the choice of its penalty."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.models.base import Model
+from mcfast.models.biases import BiasSystem
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit, Sweep
+from mcfast.models.parameters import draw_seed
+from mcfast.models.problem import Problem
+from mcfast.models.ridge import fold_in
+
+# Penalties as shares of the one at which pure noise would just be fitted with zero factors.
+_USUAL_SHARE, _FIRST_SHARE, _LEAST_SHARE = 0.6, 1.2, 1e-5
+
+
+@dataclass
+class Start:
+    """All that a run of sweeps begins with, in the problem's units."""
+
+    form: Form
+    bias_penalties: tuple[float, float] | None  # of users and of items; None without biases
+    penalties: Iterator[tuple[float, bool]]  # each sweep's penalty a rating, and whether the fit may stop there
+    seed: int
+
+
+class PenalisedFactors(Model):
+    """With `reg="auto"` the penalty falls from sweep to sweep, so that stopping early also chooses the penalty."""
+
+    _penalty_decay: ClassVar[float]
+    _start_deviation: ClassVar[float]  # of the random starting factors' rows
+    _patience: ClassVar[int]
+    rank: int
+    reg: float | str
+    biases: bool
+    bias_reg: float | str
+    validation_fraction: float
+    dtype: DTypeLike
+    random_state: Any
+    reg_: float
+    bias_reg_: tuple[float, float] | None  # of users and of items
+    unit_: float  # the standard deviation by which the values were divided
+
+    def _sweeps(self, problem: Problem, start: Start) -> Iterator[Sweep]:
+        """Each sweep's metrics must hold its `reg`."""
+        raise NotImplementedError
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        problem = Problem.standardized(ratings.by_user, self.biases, self.dtype, self.n_jobs)
+        seed = draw_seed(self.random_state)
+        warm = self._warm_form(ratings)
+        bias_penalties = None
+
+        def solver(part: Problem, validated: bool) -> Iterator[Sweep]:
+            nonlocal bias_penalties
+            start = self._start(part, seed, validated, warm)
+            bias_penalties = start.bias_penalties
+            return self._sweeps(part, start)
+
+        # Warm factors have seen the entries that would be held out.
+        share = self.validation_fraction if warm is None else 0
+        fit = self._loop().stop_early(solver, problem, share, seed, self._patience)
+        if not self.biases:
+            fit.form.use_average_for_unknown(problem.user_weights, problem.item_weights)
+        fit.form.rescale(problem.unit, problem.offset)
+        fit.attributes = {"reg_": fit.history[-1]["reg"], "bias_reg_": bias_penalties, "unit_": problem.unit}
+        return fit
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        scales = entries.row_sums(entries.weights, n_jobs=1) if getattr(self, "scale_reg", True) else 1.0
+        bias_penalty = self.bias_reg_[side == "item"] if self.bias_reg_ else None
+        return fold_in(entries, other, self.fitted.form, self.reg_ * self.unit_ * scales, bias_penalty, self.n_jobs)
+
+    def _start(self, problem: Problem, seed: int, validated: bool, warm: Form | None) -> Start:
+        form = Form.zeros(problem.shape, self.rank, problem.dtype)
+        noise, bias_penalties = 1.0, None
+        if self.biases:
+            biases = BiasSystem(problem).estimate(self.bias_reg)
+            form.users.biases[:], form.items.biases[:] = biases.users, biases.items
+            noise, bias_penalties = biases.noise, (biases.user_penalty, biases.item_penalty)
+        random = np.random.default_rng(seed).standard_normal((problem.shape[1], self.rank), np.float32)
+        random[problem.item_weights == 0] = 0
+        form.item_factors[:] = random * (self._start_deviation / math.sqrt(self.rank))
+        if warm is not None:
+            _resume(form, warm.rescale(1 / problem.unit), self.biases)
+            return Start(form, bias_penalties, itertools.repeat((self._warm_penalty(problem), True)), seed)
+        return Start(form, bias_penalties, self._penalties(problem, noise, validated), seed)
+
+    def _penalty_unit(self, problem: Problem) -> float:
+        """What `reg` must be for a penalty of 1 a rating."""
+        return 1.0
+
+    def _warm_penalty(self, problem: Problem) -> float:
+        return float(self.reg_ if self.reg == "auto" else self.reg)
+
+    def _penalties(self, problem: Problem, noise: float, validated: bool) -> Iterator[tuple[float, bool]]:
+        if not isinstance(self.reg, str):
+            return itertools.repeat((float(self.reg), True))
+        # The spectral norm of noise whose rows and columns are scaled by their counts, as this penalty scales them.
+        n_users, n_items = np.count_nonzero(problem.user_weights), np.count_nonzero(problem.item_weights)
+        edge = math.sqrt(noise / len(problem.by_user)) * (math.sqrt(n_users) + math.sqrt(n_items))
+        edge *= self._penalty_unit(problem)
+        if not validated:
+            return itertools.repeat((_USUAL_SHARE * edge, True))
+        shares = (max(_FIRST_SHARE * self._penalty_decay**sweep, _LEAST_SHARE) for sweep in itertools.count())
+        return ((share * edge, share <= _USUAL_SHARE) for share in shares)
+
+
+def _resume(form: Form, warm: Form, biases: bool) -> None:
+    """Copy what an earlier fit knew into a fresh start. New items and new factors keep their random values."""
+    rank = min(form.rank, warm.rank)
+    form.user_factors[:, :rank] = warm.user_factors[:, :rank]
+    known = warm.item_factors.any(axis=1)
+    form.item_factors[known, :rank] = warm.item_factors[known, :rank]
+    if biases and warm.items.biases.any():
+        form.users.biases[:], form.items.biases[:] = warm.users.biases, warm.items.biases

@@ -1,0 +1,142 @@
+"""The loop around every solver: stopping, validation, history and progress.
+
+A solver is a generator of `Sweep`s, each a short native call, so Ctrl-C takes effect between two of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from mcfast.data.sparse import SparseRows
+from mcfast.errors import DivergenceError
+from mcfast.models.form import Form
+from mcfast.models.problem import Problem
+
+_SECONDS_BEFORE_BAR = 2
+
+
+@dataclass
+class Sweep:
+    form: Form  # as it stands, in the problem's units; the next sweep may change it
+    change: float  # the solver's measure of progress, which is compared with `tol`
+    metrics: dict[str, float] = field(default_factory=dict)  # one row of `history_`
+    may_stop: bool = True  # false while a schedule is still under way
+
+
+@dataclass
+class Fit:
+    """What a model's `_solve` returns."""
+
+    form: Form
+    history: list[dict[str, float]] = field(default_factory=list)
+    converged: bool = True
+    attributes: dict[str, Any] = field(default_factory=dict)  # set on the model and saved with it, such as `reg_`
+    shortfall: str = ""  # why it did not converge, if not for `max_iter`
+
+
+# Takes the problem, and whether validation decides when to stop.
+Solver = Callable[[Problem, bool], Iterator[Sweep]]
+
+
+def relative_change(before: float, after: float, floor: float = 0.0) -> float:
+    """|before - after| as a share of the larger, or of `floor` once both are below it."""
+    return abs(before - after) / (max(abs(before), abs(after), floor) or 1.0) if math.isfinite(before) else math.inf
+
+
+def held_out_error(held_out: SparseRows, n_jobs: int | None) -> Callable[[Form], float]:
+    """A function that gives a form's RMSE on these entries."""
+    rows = held_out.rows()
+
+    def error(form: Form) -> float:
+        residuals = form.score(rows, held_out.indices, n_jobs) - held_out.values
+        return math.sqrt(np.average(residuals**2, weights=held_out.weights))
+
+    return error
+
+
+@dataclass
+class Loop:
+    name: str
+    max_iter: int
+    tol: float
+    verbose: bool | None = None  # None: a bar only on a terminal, and only once the fit has proved long
+    started: float = field(default_factory=time.perf_counter)
+
+    def run(self, sweeps: Iterable[Sweep]) -> Fit:
+        """Sweep until the change is below `tol`, or `max_iter` times."""
+        history = []
+        for sweep, row in self._watch(sweeps, self.max_iter, self.name):
+            history.append(row)
+            if converged := sweep.may_stop and sweep.change < self.tol:
+                break
+        else:
+            converged = len(history) < self.max_iter  # the solver ended by itself
+        return Fit(sweep.form, history, converged)
+
+    def validate(
+        self, sweeps: Iterable[Sweep], error: Callable[[Form], float], patience: int
+    ) -> tuple[list[float], bool]:
+        """Sweep until `patience` sweeps in a row bring the error no more than `tol` down.
+
+        Returns the errors up to the best sweep, and whether the search ended before `max_iter`.
+        """
+        errors: list[float] = []
+        mark, idle = math.inf, 0
+        for sweep, _ in self._watch(sweeps, self.max_iter, f"{self.name} (validating)"):
+            errors.append(error(sweep.form))
+            if errors[-1] < mark - self.tol:
+                mark, idle = errors[-1], 0
+            elif sweep.may_stop and (idle := idle + 1) >= patience:
+                break
+        return errors[: int(np.argmin(errors)) + 1], idle >= patience or len(errors) < self.max_iter
+
+    def stop_early(
+        self,
+        solver: Solver,
+        problem: Problem,
+        share: float,
+        seed: int,
+        patience: int = 3,
+        measure: Callable[[SparseRows, int | None], Callable[[Form], float]] = held_out_error,
+    ) -> Fit:
+        """Find the best number of sweeps on a held-out share, then make that many on all entries.
+
+        With `tol=0`, or too few entries to hold any out, this is `run`.
+        """
+        parts = problem.hold_out(share, seed) if self.tol else None
+        if parts is None:
+            return self.run(solver(problem, False))
+        errors, converged = self.validate(solver(parts[0], True), measure(parts[1], problem.n_jobs), patience)
+        del parts  # before the full problem takes its memory
+        history = []
+        for (sweep, row), error in zip(
+            self._watch(solver(problem, True), len(errors), self.name), errors, strict=False
+        ):
+            history.append(row | {"validation_rmse": error * problem.unit})
+            form = sweep.form
+        return Fit(form, history, converged)
+
+    def _watch(self, sweeps: Iterable[Sweep], limit: int, label: str) -> Iterator[tuple[Sweep, dict[str, float]]]:
+        with tqdm(
+            desc=label,
+            total=limit,
+            unit="sweep",
+            disable=None if self.verbose is None else not self.verbose,
+            delay=0 if self.verbose else _SECONDS_BEFORE_BAR,
+            leave=bool(self.verbose),
+        ) as bar:
+            for sweep in itertools.islice(sweeps, limit):
+                if math.isnan(sweep.change):
+                    raise DivergenceError(f"{self.name} diverged")
+                if not bar.disable:
+                    bar.set_postfix(sweep.metrics, refresh=False)
+                    bar.update()
+                yield sweep, {"seconds": time.perf_counter() - self.started, **sweep.metrics, "change": sweep.change}

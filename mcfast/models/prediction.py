@@ -1,0 +1,102 @@
+"""Predictions for pairs and for the whole matrix, and their errors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcfast._checks import check_memory
+from mcfast.data.cells import as_column, as_times
+from mcfast.data.inputs import as_pairs, as_ratings
+from mcfast.data.ratings import Ratings
+from mcfast.models.fitted import FittedAccess
+
+
+class Pairs(NamedTuple):
+    """Positions in a fitted model, -1 for an unknown id."""
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray | None
+
+    @property
+    def unknown(self) -> np.ndarray:
+        return (self.users | self.items) < 0
+
+
+class Predicting(FittedAccess):
+    def predict(self, users: Any, items: Any = None, *, times: Any = None, unknown: str = "baseline") -> np.ndarray:
+        """Predict each (user, item) pair. A single user or item goes with all of the others.
+
+        Given alone, `users` holds the pairs: an (n, 2) array, a frame or `Ratings`. For an id that the model has not
+        met, `unknown` chooses between "baseline" (fall back on what is known), "nan" and "raise".
+        """
+        return self._predict(self._pairs(users, items, times, unknown), unknown)
+
+    def to_dense(self) -> np.ndarray:
+        """Every prediction: users by items, in the order of `user_ids_` and `item_ids_`."""
+        form = self.fitted.form
+        n_users, n_items = len(form.users), len(form.items)
+        check_memory(8 * n_users * n_items, f"a dense {n_users:,} x {n_items:,} matrix")
+        return self._clipped(self._score_all_items(form.users, np.arange(n_users, dtype=np.int32)))
+
+    def score(self, X: Any, y: Any = None, *, unknown: str | None = None) -> float:
+        """Minus the RMSE on these ratings, so that higher is better. `unknown` is as in `mcfast.evaluate`."""
+        return -self._errors(as_ratings(X, y, kind=self.input_kind), unknown)["rmse"]
+
+    def _pairs(self, users: Any, items: Any, times: Any, unknown: str) -> Pairs:
+        own_times = None
+        if items is None and isinstance(users, Ratings):
+            users, items, own_times = users.users, users.items, users.times
+        elif items is None:
+            users, items, own_times = as_pairs(users)
+        times = own_times if times is None else times
+        columns = [
+            self._positions("user", as_column(users, "users"), unknown),
+            self._positions("item", as_column(items, "items"), unknown),
+        ]
+        if times is not None and self._uses_time():
+            columns.append(as_times(times))
+        if len(lengths := {len(column) for column in columns} - {1}) > 1:
+            raise ValueError(f"users, items and times must be equally many; got {[len(column) for column in columns]}")
+        n = lengths.pop() if lengths else 1
+        columns = [column if len(column) == n else np.repeat(column, n) for column in columns]
+        return Pairs(columns[0], columns[1], columns[2] if len(columns) > 2 else None)
+
+    def _uses_time(self) -> bool:
+        return False
+
+    def _predict(self, pairs: Pairs, unknown: str) -> np.ndarray:
+        predictions = self._clipped(self._score_pairs(*pairs))
+        if unknown == "nan":
+            predictions[pairs.unknown] = np.nan
+        return predictions
+
+    def _clipped(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.fitted.scale is None else np.clip(scores, *self.fitted.scale, out=scores)
+
+    def _test_pairs(self, test: Ratings, unknown: str | None) -> Pairs:
+        """The pairs of `test.by_user`. Unless `unknown` is given, most must be known."""
+        entries = test.by_user
+        users = np.repeat(self._positions("user", test.user_ids, unknown or "baseline"), entries.counts)
+        items = self._positions("item", test.item_ids, unknown or "baseline")[entries.indices]
+        pairs = Pairs(users, items, entries.times)
+        if unknown is None and (share := pairs.unknown.mean()) > 0.5:
+            raise ValueError(
+                f"{share:.0%} of these pairs have a user or item unknown to the model, so a score would measure "
+                'its fallback. Shuffle before splitting, or pass unknown="baseline" (score them) or "nan" (skip them)'
+            )
+        return pairs
+
+    def _errors(self, test: Ratings, unknown: str | None) -> dict[str, float]:
+        errors = np.abs(self._predict(self._test_pairs(test, unknown), unknown or "baseline") - test.by_user.values)
+        scored = ~np.isnan(errors)
+        if not scored.any():
+            raise ValueError("every pair has a user or item that is unknown to the model")
+        errors, weights = errors[scored], None if test.by_user.weights is None else test.by_user.weights[scored]
+        largest = errors.max() or 1.0  # keeps the squares in range
+        return {
+            "rmse": float(largest * np.sqrt(np.average((errors / largest) ** 2, weights=weights))),
+            "mae": float(np.average(errors, weights=weights)),
+        }

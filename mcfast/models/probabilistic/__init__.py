@@ -1,0 +1,3 @@
+"""Models with a likelihood."""
+
+__all__: list[str] = []

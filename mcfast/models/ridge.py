@@ -1,0 +1,75 @@
+"""One side's factors as ridge regressions on the other's: the half sweep of ALS, and the way to fold in new rows."""
+
+import copy
+
+import numpy as np
+
+from mcfast._checks import check_memory
+from mcfast._kernels import als, threads
+from mcfast.data.sparse import SparseRows
+from mcfast.models.form import Form, Side
+
+
+def solve_rows(
+    entries: SparseRows,
+    side: Side,
+    other: Side,
+    rank: int,
+    row_penalties: np.ndarray | float,
+    *,
+    factor_penalties: np.ndarray | None = None,
+    bias_penalty: float | None = None,
+    cg_steps: int = 0,
+    n_jobs: int | None = -1,
+) -> float:
+    """Update `side`, which has a row for each row of `entries`, and return the minimised objective (see als.pyx).
+
+    The entries' values and weights must have the sides' dtype. With no `bias_penalty`, neither side's biases take part.
+    """
+    dtype, biased = side.rows.dtype, bias_penalty is not None
+    work = len(entries) * rank * (8 if cg_steps else max(8, rank // 2)) / 4
+    n_threads = threads(n_jobs, work)
+    if not cg_steps:
+        check_memory(2 * n_threads * rank**2 * dtype.itemsize, f"normal equations of rank {rank:,}")
+    losses = np.empty(entries.n_rows)
+    als.half_sweep(
+        entries.indptr,
+        entries.indices,
+        entries.values,
+        entries.weights,
+        other.rows,
+        other.biases if biased else None,
+        rank,
+        np.full(entries.n_rows, row_penalties, dtype),
+        None if factor_penalties is None else factor_penalties.astype(dtype),
+        bias_penalty or 0.0,
+        cg_steps,
+        side.rows,
+        side.biases if biased else None,
+        losses,
+        n_threads,
+    )
+    return float(losses.sum())
+
+
+def fold_in(
+    entries: SparseRows,
+    other: Side,
+    form: Form,
+    row_penalties: np.ndarray | float,
+    bias_penalty: float | None,
+    n_jobs: int | None,
+) -> Side:
+    """New rows for a fitted form, by exact ridge regression. Entries and penalties are in the data's units."""
+    side = Side.zeros(entries.n_rows, form.rank, form.dtype)
+    # The kernel squares its inputs, which float32 survives only near 1.
+    unit = float(np.abs(other.rows[:: 1 + len(other) // 1000]).max()) ** 2 or 1.0
+    if not 1e-8 < unit < 1e8:
+        other = copy.deepcopy(other)
+        other.rescale(1 / unit)
+    else:
+        unit = 1.0
+    centred = entries.standardized(form.offset, unit, form.dtype)
+    solve_rows(centred, side, other, form.rank, row_penalties / unit, bias_penalty=bias_penalty, n_jobs=n_jobs)
+    side.rescale(unit)
+    return side

@@ -1,0 +1,3 @@
+"""Models that work on singular values."""
+
+__all__: list[str] = []

@@ -1,0 +1,45 @@
+"""Entries dealt into the cells of a grid of user bands x item bands, and shuffled within each cell."""
+import numpy as np
+
+from cython.parallel cimport prange
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+from basics cimport scramble
+
+ctypedef fused payload_t:
+    uint32_t
+    uint64_t
+
+
+def deal(
+    const int64_t[::1] indptr, const int32_t[::1] indices, const payload_t[::1] payload, const uint8_t[::1] keep,
+    const int64_t[::1] first_users, const uint8_t[::1] item_bands, uint64_t seed,
+    int32_t[::1] users, int32_t[::1] items, payload_t[::1] payload_out, int n_threads,
+):
+    """Fill the outputs cell by cell with the entries in `keep` (None for all). Returns where each cell starts."""
+    cdef int64_t n_bands = first_users.shape[0] - 1, band, user, k, place, other, cell
+    cdef bint keep_all = keep is None
+    counts = np.zeros((n_bands, n_bands + 16), np.int64)  # spaced, so that threads share no cache line
+    cdef int64_t[:, ::1] cursor = counts
+
+    for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        for k in range(indptr[first_users[band]], indptr[first_users[band + 1]]):
+            cursor[band, item_bands[indices[k]]] += keep_all or keep[k]
+    cell_starts = np.concatenate([[0], counts[:, :n_bands].cumsum()])
+    counts[:, :n_bands] = cell_starts[:n_bands * n_bands].reshape(n_bands, n_bands)
+    cdef const int64_t[::1] starts = cell_starts
+
+    for band in prange(n_bands, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        for user in range(first_users[band], first_users[band + 1]):
+            for k in range(indptr[user], indptr[user + 1]):
+                if keep_all or keep[k]:
+                    place = cursor[band, item_bands[indices[k]]]
+                    cursor[band, item_bands[indices[k]]] = place + 1
+                    users[place], items[place], payload_out[place] = <int32_t>user, indices[k], payload[k]
+        for cell in range(band * n_bands, (band + 1) * n_bands):
+            for place in range(starts[cell] + 1, starts[cell + 1]):
+                other = starts[cell] + (((scramble(seed + place) >> 32) * (place - starts[cell] + 1)) >> 32)
+                users[place], users[other] = users[other], users[place]
+                items[place], items[other] = items[other], items[place]
+                payload_out[place], payload_out[other] = payload_out[other], payload_out[place]
+    return cell_starts

@@ -1,0 +1,114 @@
+"""Linear-time rearrangements of sparse entries. Every result is the same for any number of threads."""
+import numpy as np
+
+from cython.parallel cimport prange
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+from basics cimport prefetch, scramble
+
+# Whatever travels with an entry, seen as raw bits.
+ctypedef fused payload_t:
+    uint32_t
+    uint64_t
+
+cdef enum:
+    AHEAD = 16
+
+
+def bucket(
+    const int32_t[::1] keys, int64_t n_keys, const int32_t[::1] labels, const int64_t[::1] label_indptr,
+    const payload_t[::1] payload, int32_t[::1] labels_out, payload_t[::1] payload_out, int n_threads,
+):
+    """A stable counting sort of (label, payload) by key. Returns where each key's run starts.
+
+    An entry's label is labels[k] or, where `labels` is None, its row under `label_indptr`: that is a transposition.
+    """
+    cdef int64_t n = keys.shape[0], k, part, key, place, row, last
+    # Each part counts all keys, so many parts only pay where there are many entries a key.
+    cdef int n_parts = max(1, min(n_threads, n // (4 * n_keys + 1)))
+    cdef bint by_rows = labels is None
+    cdef int64_t[:, ::1] cursor = np.zeros((n_parts, n_keys + 8), np.int64)
+    indptr = np.empty(n_keys + 1, np.int64)
+    cdef int64_t[::1] starts = indptr
+
+    with nogil:
+        for part in prange(n_parts, num_threads=n_parts, schedule="static"):
+            for k in range(n * part // n_parts, n * (part + 1) // n_parts):
+                cursor[part, keys[k]] += 1
+        place = 0
+        for key in range(n_keys):
+            starts[key] = place
+            for part in range(n_parts):
+                place, cursor[part, key] = place + cursor[part, key], place
+        starts[n_keys] = n
+        for part in prange(n_parts, num_threads=n_parts, schedule="static"):
+            row = 0
+            last = n * (part + 1) // n_parts
+            for k in range(n * part // n_parts, last):
+                if k + AHEAD < last:
+                    place = cursor[part, keys[k + AHEAD]]
+                    prefetch(&labels_out[place])
+                    prefetch(&payload_out[place])
+                place = cursor[part, keys[k]]
+                cursor[part, keys[k]] = place + 1
+                payload_out[place] = payload[k]
+                if by_rows:
+                    while label_indptr[row + 1] <= k:
+                        row = row + 1
+                    labels_out[place] = <int32_t>row
+                else:
+                    labels_out[place] = labels[k]
+    return indptr
+
+
+def in_order(const int32_t[::1] rows, const int32_t[::1] columns):
+    """Whether the entries are sorted by row and then by column."""
+    cdef int64_t k
+    for k in range(1, rows.shape[0]):
+        if rows[k] < rows[k - 1] or (rows[k] == rows[k - 1] and columns[k] < columns[k - 1]):
+            return False
+    return True
+
+
+def draw_entries(
+    const int64_t[::1] indptr, const int32_t[::1] indices, int64_t first_row, double share, uint64_t seed,
+    uint8_t[::1] drawn,
+):
+    """Draw each entry with chance `share`, by a hash of its place: any block of rows draws the same on its own."""
+    cdef int64_t row, k
+    cdef uint64_t row_seed, limit = <uint64_t>(share * 9007199254740992.0)  # 2 ** 53
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            row_seed = scramble(scramble(seed) + <uint64_t>(first_row + row))
+            for k in range(indptr[row], indptr[row + 1]):
+                drawn[k] = (scramble(row_seed + <uint64_t>indices[k]) >> 11) < limit
+
+
+def kept_indptr(const int64_t[::1] indptr, const uint8_t[::1] keep):
+    """The row pointers once only the entries marked in `keep` are left."""
+    result = np.zeros(indptr.shape[0], np.int64)
+    cdef int64_t[::1] out = result
+    cdef int64_t row, k, total = 0
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            for k in range(indptr[row], indptr[row + 1]):
+                total += keep[k]
+            out[row + 1] = total
+    return result
+
+
+def compress(const payload_t[::1] source, const uint8_t[::1] keep, payload_t[::1] out):
+    """out = source[keep], with no branch to mispredict on a random mask."""
+    cdef int64_t k = 0, place = 0, n_kept = out.shape[0]
+    with nogil:
+        while place < n_kept:
+            out[place] = source[k]
+            place += keep[k]
+            k += 1
+
+
+def gather(const payload_t[:] source, const uint32_t[::1] positions, payload_t[::1] out, int n_threads):
+    """out = source[positions], without NumPy's 64-bit copy of the positions."""
+    cdef int64_t k
+    for k in prange(positions.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        out[k] = source[positions[k]]

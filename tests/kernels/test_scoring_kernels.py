@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mcfast.data.sparse import SparseRows
+from mcfast.models.form import Form, Side
+
+
+def random_form(rng, shape, rank, dtype):
+    # Norms that differ widely give the top-N kernel something to prune.
+    sides = (Side.of(rng.normal(size=(n, rank)) * rng.lognormal(size=(n, 1)), rng.normal(size=n), dtype) for n in shape)
+    return Form(rank, *sides, offset=3.0)
+
+
+@pytest.mark.parametrize("rank", [0, 7, 64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pair_scores(rank, dtype):
+    rng = np.random.default_rng(0)
+    form = random_form(rng, (20, 30), rank, dtype)
+    form.users.unknown[:rank] = 0.5
+    users, items = rng.integers(-1, 20, 500, np.int32), rng.integers(-1, 30, 500, np.int32)
+    x, y = form.users.take(users), form.items.take(items)
+    assert_allclose(form.score(users, items), 3 + x.biases + y.biases + (x.rows * y.rows).sum(axis=1), 1e-5, 1e-4)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 150), st.integers(1, 300)),
+    rank=st.sampled_from([0, 1, 7, 33]),
+    n=st.integers(1, 40),
+    density=st.sampled_from([0, 0.2, 0.95]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_top_n_matches_a_full_sort(shape, rank, n, density, dtype):
+    rng = np.random.default_rng(shape)
+    form, seen = random_form(rng, shape, rank, dtype), rng.random(shape) < density
+    pattern = SparseRows.from_dense(np.where(seen, 1.0, np.nan))
+    items, scores = form.catalogue.search(form.users.rows, n, pattern, np.arange(shape[0], dtype=np.int32))
+    dense = np.where(seen, -np.inf, form.user_factors @ form.item_factors.T + form.items.biases)
+    expected = -np.sort(-dense)[:, :n]
+    assert_allclose(scores, expected, rtol=1e-4, atol=1e-3)
+    assert_array_equal(items < 0, np.isinf(expected))
+    assert_allclose(np.take_along_axis(dense, items, 1)[items >= 0], scores[items >= 0], rtol=1e-4, atol=1e-3)
+
+
+def test_ties_go_to_the_first_items():
+    form = Form.zeros((1, 100), 4, np.float32)
+    assert_array_equal(form.catalogue.search(form.users.rows, 5)[0], [range(5)])

@@ -1,0 +1,197 @@
+"""What every model promises. A new model is tested here as soon as its family exports it."""
+
+import pickle
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import count_triples, star_triples
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, KFold
+
+import mcfast
+from mcfast import Ratings
+from mcfast._kernels import machine
+from mcfast.models import model_class, model_names
+
+NAMES = model_names()
+FOR_RATINGS = [name for name in NAMES if model_class(name).input_kind != "counts"]
+every_model = pytest.mark.parametrize("name", NAMES)
+
+
+def triples(name):
+    users, items, values = star_triples() if name in FOR_RATINGS else count_triples()
+    return np.array([f"u{user:03}" for user in users], object), 10**15 + 7 * items, values
+
+
+def as_ratings(name, users, items, values):
+    return Ratings(users, items, values, kind=model_class(name).input_kind)
+
+
+@cache
+def fitted(name):
+    train, test = as_ratings(name, *triples(name)).split(0.2)
+    return mcfast.fit(train, name), train, test
+
+
+@every_model
+def test_is_exported_and_unfitted_until_fit(name):
+    model = getattr(mcfast, name)()
+    assert clone(model).get_params() == model.get_params()
+    with pytest.raises(NotFittedError):
+        model.predict([1], [1])
+
+
+@every_model
+def test_fitted_attributes(name):
+    model, train, _ = fitted(name)
+    assert_array_equal(model.user_ids_, train.user_ids)
+    assert model.user_factors_.shape == (train.n_users, model.rank_)
+    assert model.item_factors_.shape == (train.n_items, model.rank_)
+    assert model.converged_
+    assert len(model.history_) == model.n_iter_ > 0
+
+
+@pytest.mark.parametrize("name", FOR_RATINGS)
+def test_beats_the_mean_on_held_out_ratings(name):
+    model, train, test = fitted(name)
+    assert mcfast.evaluate(model, test)["rmse"] < 0.95 * np.sqrt(np.mean((test.values - train.values.mean()) ** 2))
+
+
+@every_model
+def test_every_way_to_ask_agrees(name):
+    model, _, test = fitted(name)
+    expected = model.predict(test.users, test.items)
+    frame = pd.DataFrame({"Item ID": test.items, "User ID": test.users})
+    for pairs in (test, frame, list(zip(test.users, test.items, strict=True))):
+        assert_array_equal(model.predict(pairs), expected)
+    dense = pd.DataFrame(model.to_dense(), model.user_ids_, model.item_ids_).stack()
+    assert_allclose(dense[list(zip(test.users, test.items, strict=True))], expected, rtol=1e-4, atol=1e-5)
+
+
+@every_model
+def test_lists_hold_the_best_unseen_items(name):
+    model, train, _ = fitted(name)
+    lists = model.recommend(n=5)
+    assert list(lists.columns) == ["user", "item", "score", "rank"]
+    assert lists.merge(train.to_frame(), on=["user", "item"]).empty
+    unseen = np.where(train.to_sparse().toarray() > 0, -np.inf, model.to_dense())
+    predicted = model.predict(lists["user"], lists["item"])
+    assert_allclose(predicted.reshape(-1, 5), -np.sort(-unseen)[:, :5], rtol=1e-4, atol=1e-5)
+    assert_allclose(np.clip(lists["score"], *(model.scale_ or (-np.inf, np.inf))), predicted, rtol=1e-4, atol=1e-5)
+    one = model.recommend("u007", n=1000)
+    assert len(one) == train.n_items - np.count_nonzero(train.users == "u007")
+    assert_array_equal(one["item"][:5], lists["item"][lists["user"] == "u007"])
+
+
+@every_model
+def test_unknown_ids(name):
+    model, train, _ = fitted(name)
+    users, items = ["nobody", "u001", "nobody", "u001"], [10**15, 5, 5, 10**15]
+    fallback = model.predict(users, items)
+    assert np.isfinite(fallback).all()
+    if name in FOR_RATINGS:
+        assert abs(fallback[2] - train.values.mean()) < 0.5
+    assert_array_equal(np.isnan(model.predict(users, items, unknown="nan")), [True, True, True, False])
+    with pytest.raises(ValueError, match="'nobody' is unknown"):
+        model.predict(users, items, unknown="raise")
+    with pytest.raises(ValueError, match="these ids are numbers"):
+        model.predict(["u001"], [str(10**15)])
+    assert len(model.recommend("nobody", n=3)) == 3
+
+
+@every_model
+def test_saving_and_pickling_lose_nothing(name, tmp_path):
+    model, _, test = fitted(name)
+    model.save(tmp_path / "model")
+    for copy in (mcfast.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert repr(copy) == repr(model)
+        assert vars(copy).keys() == vars(model).keys()
+        assert_array_equal(copy.predict(test), model.predict(test))
+        pd.testing.assert_frame_equal(copy.recommend(), model.recommend())
+        pd.testing.assert_frame_equal(copy.history_, model.history_)
+
+
+@every_model
+def test_same_result_for_any_threads_row_order_and_refit(name, monkeypatch):
+    monkeypatch.setattr(machine, "_WORK_PER_THREAD", 1e-3)
+    model, train, test = fitted(name)
+    again = clone(model).set_params(n_jobs=3).fit(test)
+    again.fit(as_ratings(name, train.users[::-1], train.items[::-1], train.values[::-1]))
+    assert_array_equal(again.predict(test), model.predict(test))
+
+
+@pytest.mark.parametrize("name", FOR_RATINGS)
+def test_scaling_the_values_scales_the_predictions(name):
+    model, train, test = fitted(name)
+    scaled = mcfast.fit(Ratings(train.users, train.items, 1000 * train.values), name)
+    assert_allclose(scaled.predict(test) / 1000, model.predict(test), atol=5e-3)
+
+
+@every_model
+def test_sparse_input_keeps_its_shape_and_is_not_modified(name):
+    users, items, values = star_triples() if name in FOR_RATINGS else count_triples()
+    matrix = scipy.sparse.csr_array((values, (users, items)), shape=(123, 62))
+    before = matrix.copy()
+    dense = mcfast.fit(matrix, name).to_dense()
+    assert dense.shape == (123, 62)
+    assert np.isfinite(dense).all()
+    assert (matrix != before).nnz == 0
+
+
+@every_model
+@pytest.mark.parametrize("side", ["user", "item"])
+def test_folding_in_known_rows_nearly_restores_them(name, side):
+    model, train, _ = fitted(name)
+    form = model.fitted.form
+    entries, own, other = (
+        (train.by_user, form.users, form.items) if side == "user" else (train.by_item, form.items, form.users)
+    )
+    folded = model._fold_in(entries, side, other)
+    assert folded.extras.keys() == own.extras.keys()
+    before, after = (rows.rows @ other.rows.T + rows.biases[:, None] for rows in (own, folded))
+    assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.9
+    alone = model._fold_in(entries.take_rows(np.array([5])), side, other)
+    assert_allclose(alone.rows[0], folded.rows[5], rtol=1e-5, atol=1e-7)
+
+
+EDGES = {
+    "one rating": ([1], [1], [4.0]),
+    "one row": ([1] * 5, range(5), [1, 2, 3, 4, 5.5]),
+    "one column": (range(5), [1] * 5, [1, 2, 3, 4, 5.5]),
+    "constant": (np.arange(400) // 20, np.arange(400) % 23, np.full(400, 3.0)),
+    "tiny": (np.arange(30) // 5, np.arange(30) % 7, 1e-30 * (1 + np.arange(30) % 4)),
+    "huge": (np.arange(30) // 5, np.arange(30) % 7, 1e30 * (1 + np.arange(30) % 4)),
+}
+
+
+@every_model
+@pytest.mark.parametrize("edge", EDGES)
+def test_edge_cases_give_finite_results(name, edge):
+    users, items, values = EDGES[edge]
+    model = mcfast.fit(as_ratings(name, users, items, values), name)
+    assert np.isfinite(model.to_dense()).all()
+    assert np.isfinite(model.recommend(n=2)["score"]).all()
+
+
+@every_model
+def test_bad_parameters_are_named(name):
+    for parameter in {"rank", "reg", "max_iter", "tol", "dtype"} & model_class(name)().get_params().keys():
+        with pytest.raises(ValueError, match=parameter):
+            mcfast.fit(fitted(name)[1], name, **{parameter: -1})
+
+
+@pytest.mark.parametrize("name", FOR_RATINGS)
+def test_score_is_minus_the_rmse(name):
+    model, _, test = fitted(name)
+    assert model.score(test) == pytest.approx(-np.sqrt(np.mean((model.predict(test) - test.values) ** 2)))
+
+
+def test_grid_search_finds_the_useful_rank():
+    users, items, values = star_triples()
+    search = GridSearchCV(mcfast.ALS(), {"rank": [1, 2]}, cv=KFold(3, shuffle=True, random_state=0))
+    assert search.fit(np.column_stack([users, items]), values).best_params_ == {"rank": 2}

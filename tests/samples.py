@@ -1,0 +1,33 @@
+"""Small generated data sets that several test modules share."""
+
+import numpy as np
+
+from mcfast import Ratings
+
+
+def low_rank(shape=(60, 40), rank=3, density=0.5, noise=0.0, seed=0):
+    """Return (the whole matrix, the same with noise and NaN in the gaps)."""
+    rng = np.random.default_rng(seed)
+    whole = rng.standard_normal((shape[0], rank)) @ rng.standard_normal((rank, shape[1])) / np.sqrt(rank)
+    return whole, np.where(rng.random(shape) < density, whole + noise * rng.standard_normal(shape), np.nan)
+
+
+def star_triples(shape=(120, 60), density=0.4, seed=0):
+    """(users, items, stars from 1 to 5) with biases and two factors, in random order."""
+    rng = np.random.default_rng(seed)
+    _, observed = low_rank(shape, 2, density, noise=0.3, seed=seed)
+    observed += 3 + 0.4 * rng.standard_normal((shape[0], 1)) + 0.4 * rng.standard_normal(shape[1])
+    users, items = rng.permutation(np.argwhere(~np.isnan(observed))).T
+    return users, items, np.clip(np.rint(observed[users, items]), 1, 5)
+
+
+def count_triples(shape=(120, 60), seed=0):
+    """(users, items, counts): each user keeps mostly to one of four groups of items."""
+    rng = np.random.default_rng(seed)
+    same_group = np.arange(shape[0])[:, None] % 4 == np.arange(shape[1]) % 4
+    users, items = rng.permutation(np.argwhere(rng.random(shape) < np.where(same_group, 0.7, 0.02))).T
+    return users, items, rng.geometric(0.3, len(users)).astype(float)
+
+
+def stars(**options):
+    return Ratings(*star_triples(**options))
