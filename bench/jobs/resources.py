@@ -1,0 +1,85 @@
+"""Memory and threads.
+
+All on the large matrix, at rank 32. Memory is the growth of the peak resident set from the caller's three arrays to
+the fitted model, less the factors, at otherwise default settings. It includes `Ratings` and every sorted copy.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bench import data, tasks
+from bench.contestants import Ours
+from bench.environments import Unavailable
+from bench.jobs import job
+from bench.rows import Row, at_most, faster, slower
+from bench.worker import Result, Split
+
+# What is swept, its parameters, and the sweeps of the long fit.
+SWEEPS = [
+    ("SGD epoch", {"model": "sgd"}, 31),
+    ("ALS sweep by CG", {"model": "als", "solver": "cg"}, 13),
+    ("ALS sweep by Cholesky", {"model": "als", "solver": "cholesky"}, 7),
+]
+
+
+def peak_bytes() -> int:
+    # getrusage will not do: its peak cannot be reset, and starts at the parent's.
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)
+
+
+def fit_memory(split: Split, model: str, rank: int) -> Result:
+    tasks.warm_up(split, model, rank=rank)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
+    before = peak_bytes()
+    fitted = tasks.fit_arrays(split.train, model, rank=rank)
+    grown = peak_bytes() - before - fitted.user_factors_.nbytes - fitted.item_factors_.nbytes
+    return {"bytes": grown / len(split.train.values)}
+
+
+def sweep(parameters: dict[str, Any], sweeps: int, n_jobs: int = 2) -> Result:
+    return Ours(tasks.fit, data.large(), rank=32, tol=0, n_jobs=n_jobs, **parameters).sweep(1, sweeps, repeats=2)
+
+
+@contextmanager
+def one_core_busy() -> Iterator[None]:
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"  # Ends by itself if the benchmark is killed.
+    with subprocess.Popen([sys.executable, "-c", spin]) as spinner:
+        try:
+            yield
+        finally:
+            spinner.kill()
+
+
+@job
+def memory() -> Iterator[Row]:
+    """Peak bytes a rating of default ALS and SGD fits."""
+    if sys.platform != "linux":
+        raise Unavailable("peak memory is read from Linux's /proc")
+    for model in ("ALS", "SGD"):
+        result = Ours(fit_memory, data.large(), model=model, rank=32).best_of()
+        yield at_most(f"Peak memory of `{model}`", result["bytes"], 32, "{:.1f} bytes a rating")
+
+
+@job
+def two_threads() -> Iterator[Row]:
+    """Sweeps on two threads against one."""
+    for what, parameters, sweeps in SWEEPS:
+        one = sweep(parameters, sweeps, n_jobs=1) | {"name": "mcfast, one thread"}
+        yield faster(f"{what}, two threads", sweep(parameters, sweeps), one, times=1.7)
+
+
+@job
+def busy_core() -> Iterator[Row]:
+    """Sweeps on two threads while another process keeps one core busy."""
+    for what, parameters, sweeps in SWEEPS:
+        idle = sweep(parameters, sweeps) | {"name": "mcfast, idle machine"}
+        with one_core_busy():
+            busy = sweep(parameters, sweeps)
+        yield slower(f"{what}, one core busy", busy, idle, times=2.5)
