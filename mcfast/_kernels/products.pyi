@@ -1,0 +1,17 @@
+from numpy import ndarray
+
+def multiply(
+    indptr: ndarray, indices: ndarray, values: ndarray, right: ndarray, product: ndarray, n_threads: int
+) -> float: ...
+def residuals(
+    indptr: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    weights: ndarray | None,
+    left: ndarray,
+    right: ndarray,
+    out: ndarray | None,
+    product: ndarray | None,
+    squares: ndarray,
+    n_threads: int,
+) -> float: ...

@@ -1,0 +1,77 @@
+"""Threaded products of sparse entries with dense blocks, and residuals of a low-rank matrix on the entries."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast._kernels import products, threads
+from mcfast._kernels.padding import LINE_BYTES, padded
+from mcfast.data.sparse import SparseRows
+
+
+def empty_rows(n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
+    """Uninitialised rows that start on a cache line, for a kernel or a matrix product to fill."""
+    n_bytes = n_rows * width * np.dtype(dtype).itemsize
+    memory = np.empty(n_bytes + LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % LINE_BYTES
+    return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
+
+
+def as_padded(block: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """The block in the kernels' layout, copied only if it is not."""
+    row_bytes = block.shape[1] * block.itemsize
+    whole_lines = row_bytes > 0 and row_bytes % LINE_BYTES == 0 and block.flags.c_contiguous
+    ready = whole_lines and block.dtype == dtype and block.ctypes.data % LINE_BYTES == 0
+    return block if ready else padded(block, dtype)
+
+
+def multiply(entries: SparseRows, block: np.ndarray, n_jobs: int | None = -1) -> np.ndarray:
+    """entries @ block, in the entries' precision. The block is a vector or a matrix of any width."""
+    dtype = entries.values.dtype
+    if len(block) != entries.n_columns:
+        raise ValueError(f"cannot multiply a matrix of shape {entries.shape} by one of shape {block.shape}")
+    if block.ndim == 1:
+        return entries.row_sums(entries.values, np.ascontiguousarray(block, np.float64), n_jobs).astype(dtype)
+    right = as_padded(block, dtype)
+    product = empty_rows(entries.n_rows, right.shape[1], dtype)
+    n_threads = threads(n_jobs, len(entries) * right.shape[1] / 2)
+    products.multiply(entries.indptr, entries.indices, entries.values, right, product, n_threads)
+    return product[:, : block.shape[1]]
+
+
+def residuals(
+    entries: SparseRows, left: np.ndarray, right: np.ndarray, n_jobs: int | None = -1
+) -> tuple[np.ndarray, float]:
+    """Return (E, the weighted sum of squared differences), where E = weights * (values - left @ right')."""
+    out = np.empty_like(entries.values)
+    return out, _residual_pass(entries, left, right, out, False, n_jobs)[1]
+
+
+def residual_product(
+    entries: SparseRows, left: np.ndarray, right: np.ndarray, n_jobs: int | None = -1, out: np.ndarray | None = None
+) -> tuple[np.ndarray, float]:
+    """As `residuals`, but return E @ right in E's place. E itself goes to `out`, if that is given."""
+    product, squares = _residual_pass(entries, left, right, out, True, n_jobs)
+    return product[:, : right.shape[1]], squares
+
+
+def _residual_pass(
+    entries: SparseRows, left: np.ndarray, right: np.ndarray, out: np.ndarray | None, fused: bool, n_jobs: int | None
+) -> tuple[np.ndarray, float]:
+    if (len(left), len(right)) != entries.shape or left.shape[1] != right.shape[1]:
+        raise ValueError(f"factors of shapes {left.shape} and {right.shape} do not suit a matrix of {entries.shape}")
+    dtype = entries.values.dtype
+    left, right = as_padded(left, dtype), as_padded(right, dtype)
+    product, squares = empty_rows(len(left) * fused, right.shape[1], dtype), np.empty(len(left))
+    products.residuals(
+        entries.indptr,
+        entries.indices,
+        entries.values,
+        entries.weights,
+        left,
+        right,
+        out,
+        product if fused else None,
+        squares,
+        threads(n_jobs, len(entries) * right.shape[1]),
+    )
+    return product, float(squares.sum())

@@ -1,0 +1,173 @@
+"""Products of a sparse matrix with padded rows of factors, and the residuals of a low-rank matrix on its entries."""
+from cpython.time cimport perf_counter
+from cython.parallel cimport prange
+from libc.stdint cimport int32_t, int64_t
+
+from basics cimport block_start, index_address
+from vectors cimport (
+    LANES, LINE, add_four, address, clear, flush_subnormals, four_dots, load, prefetch_row, real, restore_subnormals,
+    splat, store, vec,
+)
+
+cdef enum:
+    AHEAD = 16
+    STRIP_LINES = 4  # how many cache lines of a product's row are added up in registers at a time
+    CACHED_BYTES = 1 << 19  # factors up to this size stay in the second-level cache, where prefetching only costs
+
+
+cdef struct Job:
+    const int64_t* indptr
+    const int32_t* indices
+    const real* values
+    const real* weights  # or NULL
+    const real* left
+    const real* right
+    int64_t width
+    int64_t prefetch_until  # the entry from which to stop looking ahead
+    real* residuals  # or NULL
+    real* product  # or NULL
+    double* squares
+
+
+cdef inline int64_t prefetch_limit(const int32_t[::1] indices, const real[:, ::1] right) noexcept:
+    return indices.shape[0] - AHEAD - 4 if right.shape[0] * right.shape[1] * sizeof(real) > CACHED_BYTES else 0
+
+
+def multiply(
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[:, ::1] right,
+    real[:, ::1] product, int n_threads,
+):
+    """product = the sparse matrix @ right."""
+    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = 16 * n_threads, block
+    cdef Job job = Job(
+        &indptr[0], index_address(indices), address(values), NULL, NULL, &right[0, 0], right.shape[1],
+        prefetch_limit(indices, right), NULL, &product[0, 0], NULL,
+    )
+    cdef double started = perf_counter()
+    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        multiply_rows(
+            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks)
+        )
+    return perf_counter() - started
+
+
+cdef void multiply_rows(Job job, int64_t first, int64_t last) noexcept nogil:
+    cdef int64_t row, column, lines
+    cdef unsigned mode = flush_subnormals()
+    for row in range(first, last):
+        column = 0
+        while column < job.width:
+            lines = min(<int64_t>STRIP_LINES, (job.width - column) // LINE)
+            if lines == 1:
+                multiply_strip(&job, row, column, LINE)
+            elif lines == 2:
+                multiply_strip(&job, row, column, 2 * LINE)
+            elif lines == 3:
+                multiply_strip(&job, row, column, 3 * LINE)
+            else:
+                multiply_strip(&job, row, column, 4 * LINE)
+            column += lines * LINE
+    restore_subnormals(mode)
+
+
+cdef inline void multiply_strip(const Job* job, int64_t row, int64_t column, int64_t width) noexcept nogil:
+    cdef vec sums[STRIP_LINES * LINE]
+    cdef const real* right = job.right + column
+    cdef const real* a
+    cdef const real* b
+    cdef int64_t v, k = job.indptr[row], end = job.indptr[row + 1]
+    for v in range(width // LANES):
+        sums[v] = splat(0)
+    while k + 1 < end:  # two entries at a time halve the chain of dependent additions
+        if k < job.prefetch_until:
+            prefetch_row(right + job.indices[k + AHEAD] * job.width, width)
+            prefetch_row(right + job.indices[k + AHEAD + 1] * job.width, width)
+        a, b = right + job.indices[k] * job.width, right + job.indices[k + 1] * job.width
+        for v in range(width // LANES):
+            sums[v] = sums[v] + (job.values[k] * load(a + v * LANES) + job.values[k + 1] * load(b + v * LANES))
+        k += 2
+    for v in range(width // LANES):
+        if k < end:
+            sums[v] = sums[v] + job.values[k] * load(right + job.indices[k] * job.width + v * LANES)
+        store(job.product + row * job.width + column + v * LANES, sums[v])
+
+
+def residuals(
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
+    const real[:, ::1] left, const real[:, ::1] right, real[::1] out, real[:, ::1] product, double[::1] squares,
+    int n_threads,
+):
+    """With E = weights * (values - left @ right') on the entries: out = E and product = E @ right, in one pass.
+
+    `squares` gets each row's weighted sum of squared differences. `weights`, `out` and `product` may be None.
+    """
+    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = 16 * n_threads, block
+    cdef Job job = Job(
+        &indptr[0], index_address(indices), address(values), address(weights), &left[0, 0], &right[0, 0],
+        right.shape[1], prefetch_limit(indices, right), <real*>address(out), NULL, &squares[0],
+    )
+    if product is not None:
+        job.product = &product[0, 0]
+    cdef double started = perf_counter()
+    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        residual_rows(
+            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks)
+        )
+    return perf_counter() - started
+
+
+cdef void residual_rows(Job job, int64_t first, int64_t last) noexcept nogil:
+    cdef int64_t row
+    cdef unsigned mode = flush_subnormals()
+    for row in range(first, last):
+        if job.width == LINE:
+            residual_row(&job, row, LINE)
+        elif job.width == 2 * LINE:
+            residual_row(&job, row, 2 * LINE)
+        elif job.width == 4 * LINE:
+            residual_row(&job, row, 4 * LINE)
+        else:
+            residual_row(&job, row, job.width)
+    restore_subnormals(mode)
+
+
+cdef inline void residual_row(const Job* job, int64_t row, int64_t width) noexcept nogil:
+    cdef int64_t j, k = job.indptr[row], end = job.indptr[row + 1]
+    cdef double squares[4]
+    for j in range(4):
+        squares[j] = 0
+    if job.product != NULL:
+        clear(job.product + row * width, width)
+    while k + 4 <= end:
+        residual_group(job, row, k, 4, width, squares)
+        k += 4
+    if k < end:
+        residual_group(job, row, k, end - k, width, squares)
+    job.squares[row] = squares[0] + squares[1] + squares[2] + squares[3]
+
+
+cdef inline void residual_group(
+    const Job* job, int64_t row, int64_t k, int64_t count, int64_t width, double* squares
+) noexcept nogil:
+    """Up to four entries from the k-th on."""
+    cdef const real* rows[4]
+    cdef real errors[4]
+    cdef real difference
+    cdef int64_t j
+    for j in range(4):
+        rows[j] = job.right + job.indices[k + min(j, count - 1)] * width
+    if k < job.prefetch_until:
+        for j in range(4):
+            prefetch_row(job.right + job.indices[k + AHEAD + j] * width, width)
+    four_dots(job.left + row * width, rows, width, errors)
+    for j in range(count):
+        difference = job.values[k + j] - errors[j]
+        errors[j] = difference if job.weights == NULL else job.weights[k + j] * difference
+        squares[j] += errors[j] * difference
+    for j in range(count, 4):
+        errors[j] = 0
+    if job.residuals != NULL:
+        for j in range(count):
+            job.residuals[k + j] = errors[j]
+    if job.product != NULL:
+        add_four(job.product + row * width, errors, rows, width)
