@@ -1,3 +1,8 @@
+from .data.datasets import fetch_movielens as fetch_movielens
+from .data.files import read_pairs as read_pairs
+from .data.files import read_ratings as read_ratings
+from .data.files import read_table as read_table
+from .data.files import write_table as write_table
 from .data.ratings import Ratings as Ratings
 from .evaluation.metrics import evaluate as evaluate
 from .models.base import Model as Model

@@ -36,24 +36,36 @@ _NAMES = {
         {"date", "ts", "invoicedate", "createdat", "ratedat"},
     ],
 }
+_ROLES = {name: role for role, groups in _NAMES.items() for group in groups for name in group}
+_LABELS = {"", "id", "index", "rownames", "rowid", "unnamed0"}
+_ID_NAMES = set().union(*_NAMES["user"][:2], *_NAMES["item"][:2], {"user", "item"})
 
 
-def _plain(name: Hashable) -> str:
+def plain_name(name: Hashable) -> str:
+    """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", str(name)).casefold()
 
 
 def role_of(name: Hashable) -> str | None:
     """The role that a column of this name usually has."""
-    return next((role for role, groups in _NAMES.items() if any(_plain(name) in group for group in groups)), None)
+    return _ROLES.get(plain_name(name))
 
 
-def _named(names: Sequence[Hashable], role: str, wanted: Any) -> Hashable:
-    matches = [name for name in names if name == wanted] or [name for name in names if _plain(name) == _plain(wanted)]
+def is_label_name(name: Hashable) -> bool:
+    """Whether a column of this name usually identifies something, rather than measures it."""
+    ends_in_id = re.search(r"[ _.-](?i:id)$|[a-z](Id|ID)$", str(name)) is not None
+    return ends_in_id or plain_name(name) in _LABELS or plain_name(name) in _ID_NAMES
+
+
+def find_column(names: Sequence[Hashable], role: str, wanted: Any) -> Hashable:
+    """The column that is wanted by its name, in any spelling, or else by its position."""
+    matches = [name for name in names if name == wanted]
+    matches = matches or [name for name in names if plain_name(name) == plain_name(wanted)]
     if len(matches) == 1:
         return matches[0]
     if not matches and isinstance(wanted, int) and 0 <= wanted < len(names):
         return names[wanted]
-    raise ValueError(f"{role}={wanted!r} names {len(matches) or 'none'} of the columns {list(names)}")
+    raise ValueError(f"{role}={wanted!r} names {len(matches) or 'none'} of the columns {list(names)[:30]}")
 
 
 def find_columns(
@@ -66,12 +78,12 @@ def find_columns(
 ) -> dict[str, Hashable]:
     """Map each role that can be filled to a column. A role is a name, a position, None (find it) or False (none)."""
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
-    found = {role: _named(names, role, it) for role, it in given.items() if it is not None and it is not False}
+    found = {role: find_column(names, role, it) for role, it in given.items() if it is not None and it is not False}
     if len(set(found.values())) < len(found):
         raise ValueError(f"one column cannot have two roles: {found}")
     for role, groups in _NAMES.items():
         free = [name for name in names if name not in found.values()] if given[role] is None else []
-        matches = next(filter(None, ([name for name in free if _plain(name) in group] for group in groups)), [])
+        matches = next(filter(None, ([name for name in free if plain_name(name) in group] for group in groups)), [])
         if len(matches) > 1:
             raise ValueError(f"each of the columns {matches} could be the {role}: choose one with {role}=")
         if matches:

@@ -1,0 +1,109 @@
+"""What the readers of ids, numbers and times share: text cells in Arrow columns, and their spreadsheet guard."""
+
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike
+
+from mcfast._kernels import threads
+
+# How R, pandas, databases, spreadsheets and people write "no value", in lower case.
+GAP_WORDS = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "-nan",
+    "nat",
+    "null",
+    "none",
+    "\\n",
+    "?",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+)
+_PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_ANY_NUMBER = re.compile(
+    r"[-+\u2212]?[.,]?\d([.,'\u2019\xa0\u202f]?\d| \d{3})*\.?([eE][-+]?\d+)?|[-+]?(?i:inf(inity)?)"
+)
+_FORMULA = r"'*[-=+@\t\r]"
+
+
+def is_gap(cell: str) -> bool:
+    return cell.lower() in GAP_WORDS
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number in some country's spelling."""
+    return _ANY_NUMBER.fullmatch(cell) is not None
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(column.type)
+
+
+def distinct_cells(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """Return (cells, codes): the column's different cells with padding removed, and which of them each row holds.
+
+    Slow work is done once for each different cell. An empty cell is "". Cells may be equal once trimmed.
+    """
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    if not len(encoded):
+        return pa.array([], pa.string()), np.empty(0, np.int32)
+    cells = pc.utf8_trim_whitespace(encoded.chunks[-1].dictionary.fill_null(""))
+    return cells, np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
+
+
+def mask(truths: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return truths.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(cells: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def gaps_among(cells: pa.Array, codes: tuple[str, ...] = ()) -> np.ndarray:
+    return mask(pc.is_in(pc.utf8_lower(cells), pa.array(GAP_WORDS + codes)))
+
+
+def first_row(wrong: np.ndarray, codes: np.ndarray) -> int:
+    """The first row whose cell is marked in `wrong`, for the result of `distinct_cells`."""
+    return int(wrong[codes].argmax())
+
+
+def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.ndarray], dtype: DTypeLike) -> np.ndarray:
+    """Convert a column piece by piece, on all cores if it is long: Arrow and NumPy release the GIL."""
+    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    ends = np.cumsum([len(chunk) for chunk in chunks])
+    out = np.empty(len(column), dtype)
+
+    def fill(k: int) -> None:
+        out[ends[k] - len(chunks[k]) : ends[k]] = convert(chunks[k])
+
+    if len(column) < 200_000:
+        list(map(fill, range(len(chunks))))
+    else:
+        with ThreadPoolExecutor(threads()) as pool:
+            list(pool.map(fill, range(len(chunks))))
+    return out
+
+
+def guard_formulas(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = matches(cells, f"(?s){_FORMULA}.*") & ~matches(cells, f"{_PLAIN_NUMBER}|-")
+    return pc.if_else(risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells) if risky.any() else cells
+
+
+def unguard_formulas(cells: pa.Array) -> pa.Array:
+    """The inverse of `guard_formulas`."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")

@@ -1,0 +1,169 @@
+"""Delimited text. Arrow parses it on all cores; Python's csv module reads what is too untidy for Arrow."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from mcfast.data.files.cells import is_gap, is_number, mask
+from mcfast.data.files.layout import Expectation, Row, common_width
+from mcfast.data.files.options import FileOptions
+from mcfast.data.files.sheet import TextSheet, first_rows, is_blank
+from mcfast.data.files.source import Bytes, as_cell, as_utf8
+
+# In order of preference, where several split the rows equally well.
+_SEPARATORS = ("\t", "::", ";", ",", "|", " ")
+# Both parsers split at one byte, so this one stands in for a longer separator.
+_STAND_IN = "\x1f"
+_HEAD_BYTES = 1 << 17
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+class DelimitedSheet(TextSheet):
+    def __init__(self, data: Bytes, options: FileOptions, expected: Expectation) -> None:
+        data = as_utf8(data, options.get("encoding"))
+        skip, sep = options.get("skip_rows") or 0, options.get("sep")
+        if told := re.match(rb'"?sep=([^\r\n])"?[\r\n]', data[:10]):  # a first line for Excel
+            skip, sep = max(skip, 1), sep or told[1].decode()
+        sep = sep or _find_separator(data, _offset_of_line(data, skip))
+        if len(sep.encode()) > 1:
+            if data.find(_STAND_IN.encode()) >= 0:
+                raise ValueError("the file holds the control character 0x1F, and so is not plain text")
+            data, sep = bytes(data).replace(sep.encode(), _STAND_IN.encode()), _STAND_IN
+        self._data, self._sep = data, sep
+        self._quoted = sep != _STAND_IN and data.find(b'"') >= 0
+        self._tight = True  # no padding stands between a separator and a quote
+        if self._quoted:
+            self._check_quotes(skip)
+        super().__init__(options | {"skip_rows": skip}, expected, points_may_group=sep == ";")
+
+    def rows(self, skip: int) -> Iterator[Row]:
+        return _split(self._data, self._sep, skip, quoted=self._quoted)
+
+    def read(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
+        aligned = self._sep == " " and pc.match_substring_regex(as_cell(self._data), r"(^|\s) | (\s|$)")[0].as_py()
+        if self._tight and not aligned:  # to Arrow, a run of spaces would be many separators
+            with suppress(pa.ArrowInvalid):  # rows of another width: the slow reader accepts them or names the line
+                return self._read_with_arrow(positions)
+        return super().read(positions)
+
+    def has_empty_record(self) -> bool:
+        sep = rf"\x{ord(self._sep):02x}"
+        body = as_cell(self._data, _offset_of_line(self._data, self.lines_above))
+        return pc.match_substring_regex(body, rf"[\r\n]{sep}+[\r\n][\s{sep}]*[^\s{sep}]")[0].as_py()
+
+    def _check_quotes(self, skip: int) -> None:
+        """Parsers let a stray quote swallow the rows up to the next one, so the quoting is checked beforehand."""
+        start, last = _offset_of_line(self._data, skip), self._data.rfind(b'"', 0)
+        end = _LINE_END.search(self._data, last)
+        text = as_cell(self._data, start, max(start, end.end() if end else len(self._data)))
+        if _is_well_quoted(text, self._sep, padding=""):
+            return
+        self._tight = False
+        if _is_well_quoted(text, self._sep, padding=" *"):
+            return
+        if self._sep in ",; " or self._data[start : start + 1] == b'"':
+            for _ in _split(self._data, self._sep, skip, quoted=True, strict=True):
+                pass
+        else:  # files with tabs or bars are often written with no quoting at all
+            self._quoted, self._tight = False, True
+
+    def _read_with_arrow(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
+        columns = self._parse(positions)
+        blank = _blank_rows(columns)
+        if blank is not None and len(positions) < len(self.names):
+            blank = _blank_rows(self._parse(range(len(self.names))))
+        return columns if blank is None else [column.filter(~blank) for column in columns]
+
+    def _parse(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
+        names = [str(k) for k in range(len(self.names))]
+        start = _offset_of_line(self._data, self.lines_above)
+        quoted = self._quoted and self._data.find(b'"', start) >= 0
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(self._data)[start:]),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 4096 * len(names))),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._sep,
+                quote_char=quoted and '"',
+                newlines_in_values=quoted,
+                invalid_row_handler=lambda row: "skip" if is_blank(row.text.split(self._sep)) else "error",
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[names[k] for k in positions],
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        return table.columns
+
+
+def _offset_of_line(data: Bytes, line: int) -> int:
+    """Where the text goes on after this many lines."""
+    ends = [end.end() for end in islice(_LINE_END.finditer(data), line)]
+    return len(data) if len(ends) < line else ends[-1] if ends else 0
+
+
+def _split(data: Bytes, sep: str, skip: int, quoted: bool, strict: bool = False) -> Iterator[Row]:
+    text = io.TextIOWrapper(pa.BufferReader(data), "utf-8", "ignore", newline="")  # a sample may end in mid-character
+    lines: Iterator[str] = islice(text, skip, None)
+    if sep == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, quoting=quoting, strict=strict)  # type: ignore[arg-type]
+    line = skip + 1
+    try:
+        for cells in reader:
+            if not is_blank(cells):
+                yield Row(line, cells)
+            line = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} has a quote that does not close where its cell ends ({error})") from None
+
+
+def _find_separator(data: Bytes, start: int) -> str:
+    """The separator that splits the most rows into the same number of cells."""
+    head = data[start : start + _HEAD_BYTES]
+    lines = head.splitlines(keepends=True)
+    head = b"".join(lines[:-1] if len(head) == _HEAD_BYTES and len(lines) > 1 else lines)
+
+    def merit(sep: str) -> tuple[bool, bool, bool, float]:
+        text = head.replace(b"::", _STAND_IN.encode()) if sep == "::" else head
+        try:
+            rows = first_rows(_split(text, _STAND_IN if sep == "::" else sep, 0, quoted=sep in ",; "))
+        except ValueError:
+            return False, False, False, 0.0
+        width = common_width(rows)
+        even = [row.cells for row in rows if len(row.cells) == width > 1]
+        # Titles stand above the table, so only a separator that splits the later rows counts.
+        usable = 2 * sum(len(row.cells) == width > 1 for row in rows[len(rows) // 2 :]) >= len(rows) // 2 and bool(even)
+        numeric = usable and all(is_number(cell) or is_gap(cell) for cell in even[-1][:20])
+        return usable, numeric, sep != " ", len(even) / len(rows) if even else 0.0
+
+    merits = {sep: merit(sep) for sep in _SEPARATORS if sep.encode() in head}
+    best = max(merits, key=merits.__getitem__, default=",")
+    return "," if best == " " and not merits[best][0] else best
+
+
+def _is_well_quoted(text: pa.Array, sep: str, padding: str) -> bool:
+    ends = rf"\x{ord(sep):02x}\r\n"
+    cell = rf'{padding}"(?:[^"]|"")*"{padding}| *(?:[^" {ends}][^{ends}]*)?'
+    return pc.match_substring_regex(text, rf"\A(?:(?:{cell})[{ends}])*(?:{cell})\z")[0].as_py()
+
+
+def _blank_rows(columns: list[pa.ChunkedArray]) -> np.ndarray | None:
+    """The rows in which all of these columns are empty, if there are any."""
+    blank = np.True_
+    for column in columns:
+        blank = blank & mask(pc.utf8_is_space(column).fill_null(True))
+        if not blank.any():
+            return None
+    return blank  # type: ignore[return-value]

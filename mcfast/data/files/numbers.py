@@ -1,0 +1,92 @@
+"""Columns of numbers, with a decimal point or a decimal comma, and with or without marks between thousands."""
+
+import numbers
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mcfast.data.cells import as_numbers
+from mcfast.data.files.cells import convert_chunks, distinct_cells, first_row, gaps_among, is_text, matches
+from mcfast.errors import RowError
+
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class NotNumbers(RowError):
+    """The column holds text. `strays` are its different cells that are no numbers, and `share` is their share."""
+
+    strays: pa.Array
+    share: float
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    decimal: str | None  # None where the file has not shown it
+    points_may_group: bool = False  # whether 1.234 may mean 1234, as in files with semicolons
+    missing: tuple[str, ...] = ()  # further codes for "no value", in lower case
+
+    @classmethod
+    def of(cls, cells: Iterable[str], decimal: str | None, missing: Any, points_may_group: bool) -> "NumberStyle":
+        """The style that a sample of a file's cells shows, unless `decimal` is given."""
+        if decimal is None:
+            sample = pa.array([cell for cell in cells if "." in cell or "," in cell], pa.string())
+            point, comma = matches(sample, _pattern(".")), matches(sample, _pattern(","))
+            decimal = {(True, False): ".", (False, True): ","}.get(((point & ~comma).any(), (comma & ~point).any()))
+        given = [] if missing is None else [missing] if isinstance(missing, str | numbers.Real) else missing
+        return cls(decimal, points_may_group, tuple(str(code).strip().lower() for code in given))
+
+
+def _pattern(decimal: str) -> str:
+    group = f"[{_OTHER_MARK[decimal]} '\u2019]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+"
+    return rf"[-+]?((({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf(inity)?))"
+
+
+def read_numbers(column: pa.ChunkedArray, style: NumberStyle, what: str = "value") -> np.ndarray:
+    """Floats with NaN in the gaps. `what` names a cell in errors."""
+    values = _from_text(column, style, what) if is_text(column) else as_numbers(column.to_pandas(), what)
+    for code in style.missing:
+        with suppress(ValueError):
+            values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+    return values
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _from_text(column: pa.ChunkedArray, style: NumberStyle, what: str) -> np.ndarray:
+    if style.decimal == "." or (style.decimal is None and not style.points_may_group):
+        with suppress(pa.ArrowInvalid):
+            return convert_chunks(column, _floats, np.float64)
+    written, codes = distinct_cells(column)
+    cells = written
+    if not pc.all(pc.string_is_ascii(cells)).as_py():  # no-break spaces, full-width digits, a true minus sign
+        cells = pc.replace_substring_regex(cells, "[\xa0\u202f\u2009]", " ")
+        cells = pc.replace_substring(cells, "\u2212", "-")
+        cells = pc.if_else(matches(cells, "[\uff0b-\uff19]+"), pc.utf8_normalize(cells, "NFKC"), cells)
+    gaps = gaps_among(cells, style.missing)
+    fits = {mark: matches(cells, _pattern(mark)) | gaps for mark in ([style.decimal] if style.decimal else ".,")}
+    decimal = max(fits, key=lambda mark: fits[mark].sum())
+    if (wrong := ~fits[decimal]).any():
+        row = first_row(wrong, codes)
+        cell = written[codes[row]].as_py()
+        advice = "if it stands for no value, name it with missing="
+        if matches(cells, _pattern(_OTHER_MARK[decimal]))[codes[row]]:
+            advice = f"the file's decimal mark is {decimal!r}"
+        error = NotNumbers(row, f"the {what} {cell[:60]!r} is not a number; {advice}")
+        error.strays, error.share = written.filter(wrong), wrong[codes].sum() / (~gaps)[codes].sum()
+        raise error
+    if len(fits) == 2 and fits["."].all() and fits[","].all():
+        unclear = matches(cells, ".*[.,].*" if style.points_may_group else ".*,.*") & ~gaps
+        if unclear.any():
+            row = first_row(unclear, codes)
+            advice = 'name the decimal mark with decimal="." or decimal=","'
+            raise RowError(row, f"the {what} {written[codes[row]].as_py()!r} can be read in two ways: {advice}")
+    plain = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[decimal]} '\u2019]", "")
+    return _floats(pc.if_else(gaps, "nan", pc.replace_substring(plain, ",", ".")))[codes]

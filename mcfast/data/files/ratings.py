@@ -1,0 +1,136 @@
+"""`read_ratings` and `read_pairs`."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mcfast.data.files.formats import is_matrix_market, open_file, open_sheet
+from mcfast.data.files.ids import read_ids, read_text_ids
+from mcfast.data.files.layout import Expectation
+from mcfast.data.files.numbers import read_numbers
+from mcfast.data.files.options import FileOptions, FilePath
+from mcfast.data.files.roles import find_roles, looks_wide
+from mcfast.data.files.sheet import Sheet
+from mcfast.data.files.source import Bytes
+from mcfast.data.files.tables import read_matrix
+from mcfast.data.files.times import read_times
+from mcfast.data.ratings import Ratings
+from mcfast.errors import RowError
+
+ColumnChoice = str | int | bool | None
+
+
+def read_ratings(
+    path: FilePath,
+    *,
+    user: ColumnChoice = None,
+    item: ColumnChoice = None,
+    value: ColumnChoice = None,
+    time: ColumnChoice = None,
+    weight: ColumnChoice = None,
+    wide: bool | None = None,
+    kind: str | None = None,
+    duplicates: str | None = None,
+    missing_ids: str = "raise",
+    scale: tuple[float, float] | None = None,
+    like: Any = None,
+    **options: Unpack[FileOptions],
+) -> Ratings:
+    """Read ratings from delimited text, .xlsx, Parquet or Matrix Market, plain or in gzip, bzip2, xz or zip.
+
+    The separator, header and spelling of numbers and dates are found from the file. What is ambiguous or wrong is a
+    ValueError that names the line and the option that settles it.
+
+    Parameters
+    ----------
+    user, item, value, time, weight : a column's name, or its position from 0. By default columns are found by their
+        usual names, or taken in this order if there is no header. `value=False` and `time=False` read none.
+    wide : whether the file has one user a row and one item a column, rather than one rating a row.
+    kind, duplicates, missing_ids, scale : as for `Ratings`.
+    like : a fitted model or `Ratings`, whose type the ids take: "7" stays text for a model that also knows "007".
+    encoding : by default UTF-8, or what a byte-order mark says.
+    sep, header, decimal : the separator, whether there is a header, and "." or ",".
+    skip_rows : the number of lines to leave out at the top.
+    missing : one or more codes that stand for no value, such as 99.
+    date_format : the form of the dates, as for `strptime`.
+    sheet, member : which sheet of a workbook, or file of a zip archive.
+    """
+    given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
+    rules: dict[str, Any] = {"kind": kind, "duplicates": duplicates, "missing_ids": missing_ids, "scale": scale}
+    if any(choice is not None and choice is not False for choice in given.values()):
+        if wide:
+            raise ValueError("a wide table has no user, item, value, time or weight column: drop those, or wide=True")
+        wide = False
+    with open_file(path, options) as data:
+        if is_matrix_market(data):
+            return _from_matrix_market(data, rules)
+        with open_sheet(data, options, _expectation(given, wide)) as sheet:
+            if wide or (wide is None and looks_wide(sheet)):
+                return _from_wide(sheet, like, rules)
+            column = _read_roles(sheet, find_roles(sheet, given), like, options).get
+            extras: dict[str, Any] = {"time": column("time"), "weight": column("weight")}
+            return Ratings(column("user"), column("item"), column("value"), **extras, **rules)
+
+
+def read_pairs(
+    path: FilePath,
+    *,
+    user: ColumnChoice = None,
+    item: ColumnChoice = None,
+    time: ColumnChoice = None,
+    like: Any = None,
+    **options: Unpack[FileOptions],
+) -> pd.DataFrame:
+    """Read (user, item) pairs to predict: a frame of user, item and perhaps time, with every row, repeats too.
+
+    The parameters are those of `read_ratings`.
+    """
+    given = {"user": user, "item": item, "value": False, "time": time}
+    with open_file(path, options) as data, open_sheet(data, options, _expectation(given, wide=False)) as sheet:
+        columns = _read_roles(sheet, find_roles(sheet, given, values_optional=True), like, options)
+        for side in ("user", "item"):
+            if (empty := np.asarray(pd.isna(columns[side]))).any():
+                raise RowError(int(empty.argmax()), f"the {side} id is empty")
+            columns[side] = np.asarray(columns[side])
+        return pd.DataFrame({role: columns[role] for role in ("user", "item", "time") if role in columns}, copy=False)
+
+
+def _expectation(given: dict[str, ColumnChoice], wide: bool | None) -> Expectation:
+    return Expectation(wide, [name for name in given.values() if isinstance(name, str)])
+
+
+def _known_ids(like: Any, side: str) -> np.ndarray | None:
+    return None if like is None else getattr(like, f"{side}_ids" if isinstance(like, Ratings) else f"{side}_ids_")
+
+
+def _read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions) -> dict[str, Any]:
+    read: dict[str, Any] = {}
+    columns = sheet.read(list(roles.values()))
+    for role, position in roles.items():
+        column = columns.pop(0)  # so that each column's text is freed as soon as it has been read
+        if role in ("user", "item"):
+            stays_text = sheet.typed and like is None and pa.types.is_string(column.type)
+            read[role] = read_text_ids(column) if stays_text else read_ids(column, _known_ids(like, role))
+        elif role == "time":
+            read[role] = read_times(column, sheet.style, options.get("date_format"), sheet.names[position])
+        else:
+            read[role] = read_numbers(column, sheet.style, role)
+    return read
+
+
+def _from_wide(sheet: Sheet, like: Any, rules: dict[str, Any]) -> Ratings:
+    matrix = read_matrix(sheet, _known_ids(like, "user"), _known_ids(like, "item"))
+    try:
+        return Ratings.from_matrix(matrix, **rules)
+    except RowError as error:  # it counts the cells that hold values
+        raise RowError(np.nonzero(matrix.notna().to_numpy())[0][error.row], error.problem) from None
+
+
+def _from_matrix_market(data: Bytes, rules: dict[str, Any]) -> Ratings:
+    import scipy.io
+
+    if b"pattern" in data[:60].lower().partition(b"\n")[0]:
+        rules = rules | {"kind": rules["kind"] or "counts"}
+    return Ratings.from_matrix(scipy.io.mmread(pa.BufferReader(data)), **rules)

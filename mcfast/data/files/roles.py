@@ -1,0 +1,92 @@
+"""Which columns of a sheet hold the users, items, values and times, or whether it is a wide table instead."""
+
+import re
+from typing import Any
+
+from mcfast.data.columns import find_columns, is_label_name, role_of
+from mcfast.data.files.cells import is_gap, is_number
+from mcfast.data.files.sheet import Sheet
+
+# Unix time from 1973 on, or the beginning of a date.
+_TIME = re.compile(r"[1-9]\d{8,}(\.\d+)?$|\d{1,4}[-/.]\w+[-/.]\d|\w+ \w+,? \d{4}")
+_WIDE_ADVICE = "for one user a row and one item a column, pass wide=True"
+
+
+def find_roles(sheet: Sheet, given: dict[str, Any], values_optional: bool = False) -> dict[str, int]:
+    """Map roles to positions. `given` is as for `find_columns`. A column that may hold values is never passed over."""
+    found = {role: sheet.names.index(name) for role, name in find_columns(sheet.names, **given).items()}
+    free = [k for k in range(len(sheet.names)) if k not in found.values() and _is_used(sheet, k)]
+    if not sheet.header_rows:
+        return _by_position(sheet, given, found, free, values_optional)
+    if "user" not in found or "item" not in found:
+        raise ValueError(
+            f"cannot tell the user and item columns among {sheet.names[:30]}: name them with user= and item=; "
+            + _WIDE_ADVICE
+        )
+    others = [sheet.names[k] for k in free if not is_label_name(sheet.names[k])]
+    if "value" not in found and given.get("value") is None and others and not values_optional:
+        raise ValueError(
+            f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
+            "or pass value=False to count each row once"
+        )
+    return found
+
+
+def _is_used(sheet: Sheet, position: int) -> bool:
+    """A trailing separator makes a column with neither a name nor cells."""
+    return bool(sheet.header_rows and sheet.names[position]) or any(sheet.sampled(position))
+
+
+def _by_position(
+    sheet: Sheet, given: dict[str, Any], found: dict[str, int], free: list[int], values_optional: bool
+) -> dict[str, int]:
+    """With no header the order is user, item, value, time, as far as the cells bear that out."""
+    advice = "give the columns' positions (from 0) with user=, item=, value= and time=; " + _WIDE_ADVICE
+    guessed = [role for role in ("user", "item") if role not in found]
+    if len(free) < len(guessed):
+        raise ValueError(f"cannot find a user and an item in {sheet.sample[0]}: if this is several cells, give sep=")
+    if guessed and len(free) + len(found) > 4:
+        raise ValueError(f"the file has {len(sheet.names)} columns and no header: {advice}")
+    for role in guessed:
+        found[role] = free.pop(0)
+        if cell := next((cell for cell in sheet.sampled(found[role]) if _is_fraction(cell)), None):
+            raise ValueError(f"the file has no header, and {cell!r} does not look like an id: {advice}")
+    times = [k for k in free if _holds_times(sheet.sampled(k))]
+    others = [k for k in free if k not in times]
+    if given.get("value") is None and not values_optional:
+        if len(others) > 1 or (times and not others and given.get("time") is None and len(free) > 1):
+            raise ValueError(f"the file has no header, and more than one column may hold the values: {advice}")
+        if times and not others and given.get("time") is None and is_number(sheet.sample[0][times[0]]):
+            raise ValueError(f"column {times[0]} may hold values or times: say value={times[0]} or time={times[0]}")
+        if others:
+            found["value"] = others[0]
+    if given.get("time") is None and len(times) == 1:
+        found["time"] = times[0]
+    return found
+
+
+def _is_fraction(cell: str) -> bool:
+    return re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*([eE]-\d+)?|-?\d\.\d+[eE][-+]\d+", cell) is not None
+
+
+def _holds_times(cells: list[str]) -> bool:
+    cells = [cell for cell in cells if not is_gap(cell)]
+    return 2 * sum(_TIME.match(cell) is not None for cell in cells) > len(cells)
+
+
+def looks_wide(sheet: Sheet) -> bool:
+    """Whether the sheet can hardly be anything but one user a row and one item a column."""
+    if len(sheet.names) < 3 or any(role_of(name) in ("user", "item", "value") for name in sheet.names[1:]):
+        return False
+    labels, cells = sheet.sampled(0), [cell for row in sheet.sample for cell in row[1:] if not is_gap(cell)]
+    if not cells or sum(map(is_number, cells)) < 0.95 * len(cells):
+        return False
+    n_used = sum(_is_used(sheet, k) for k in range(1, len(sheet.names)))
+    if not sheet.header_rows:
+        return n_used >= 9
+    labelled = is_label_name(sheet.names[0]) or not any(map(is_number, labels))
+    if labelled and len(set(labels)) < len(labels):
+        return False
+    numbered = all(is_number(str(name)) for name in sheet.names[1 : n_used + 1])
+    has_gaps = len(cells) < n_used * len(labels)
+    return n_used >= 9 or (labelled and (numbered or has_gaps or sheet.names[0] == "") and len(labels) > 1)
