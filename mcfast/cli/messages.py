@@ -1,0 +1,48 @@
+"""Notes and errors. They go to standard error, one line each, so that standard output holds only the result."""
+
+import re
+
+import click
+
+_COLUMNS = ("user", "item", "value", "time", "weight")
+_FLAGS = {
+    "wide=True": "--wide",
+    "header=True": "--header",
+    "header=False": "--no-header",
+    "value=False": "--value-column none",
+    "time=False": "--time-column none",
+    "exclude_seen=False": "--include-seen",
+    "keep_ratings=False": "--no-ratings",
+}
+_WITH_VALUE = (
+    "kind duplicates missing_ids scale encoding sep skip_rows decimal missing date_format sheet member unknown"
+)
+# Quoted text comes first and is left alone: it may be the user's own.
+_KEYWORD = re.compile(r"""(?<!\w)'[^']*'|\b(?P<name>[a-z_]+)=(?P<value>"[^"]*"|True|False|\d+|'[^']*')?""")
+
+
+def printable(text: str) -> str:
+    """Text from a file, with the control characters that a terminal would obey spelled out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    click.echo(printable(re.sub(r"\s*\n\s*", " ", message.strip())), err=True)
+
+
+def describe_error(error: Exception | str) -> str:
+    """The library's message, with its Python keywords respelled as this program's options."""
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return _KEYWORD.sub(_as_option, str(error) or type(error).__name__)
+
+
+def _as_option(match: re.Match[str]) -> str:
+    name, value = match["name"], (match["value"] or "").strip('"')
+    if match[0] in _FLAGS:
+        return _FLAGS[match[0]]
+    if name in _COLUMNS:
+        return f"--{name}-column {value}".strip()
+    if name in (*_WITH_VALUE.split(), "text", "index"):
+        return f"--{name.replace('_', '-')} {match['value'] if value in ('.', ',') else value}".strip()
+    return match[0]

@@ -1,0 +1,96 @@
+"""`--model NAME` and one option for each parameter that any model takes, derived from the models' signatures."""
+
+import ast
+import inspect
+import re
+from collections.abc import Mapping
+from functools import cache, cached_property
+from typing import Any
+
+import click
+
+_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
+_NOT_FROM_THE_SHELL = ("warm_start",)  # a command always starts afresh
+_COMMON_HELP = {
+    "max_iter": "the most sweeps to make.",
+    "dtype": "float32 or float64.",
+    "n_jobs": "the number of threads; -1 is all cores.",
+    "random_state": "the seed.",
+    "verbose": "whether to show progress.",
+}
+
+
+class Literal(click.ParamType):
+    """A number, true, false, none, a list such as 1,5, or else a word. The model checks the value."""
+
+    name = "value"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value.lower() in _WORDS:
+            return _WORDS[value.lower()]
+        try:
+            return ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            return value
+
+
+class ModelCommand(click.Command):
+    """A command whose function receives `model`, a name or None, and `parameters`, a dict of those that were given.
+
+    The models are imported only once this command is run or asked for its help.
+    """
+
+    @cached_property
+    def _model_options(self) -> list[click.Option]:
+        from mcfast.models import model_names
+
+        taken = {flag for param in self.params for flag in param.opts}
+        chooser = click.Option(["-m", "--model"], metavar="NAME", help=f"One of {', '.join(model_names())}.")
+        return [chooser, *(option for option in _parameter_options() if option.opts[0] not in taken)]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *self._model_options]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, params in (("Options", super().get_params(ctx)), ("Model", self._model_options)):
+            with formatter.section(title):
+                formatter.write_dl([record for param in params if (record := param.get_help_record(ctx))])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from mcfast.models.choice import as_model
+
+        values = {str(option.name): ctx.params.pop(str(option.name)) for option in self._model_options[1:]}
+        given = click.core.ParameterSource.COMMANDLINE
+        ctx.params["parameters"] = {name: it for name, it in values.items() if ctx.get_parameter_source(name) is given}
+        if ctx.params["model"] is not None:  # a slip should not wait for a long file to be read
+            as_model(ctx.params["model"], **ctx.params["parameters"])
+        return super().invoke(ctx)
+
+
+@cache
+def _parameter_options() -> list[click.Option]:
+    from mcfast.models import model_class, model_names
+
+    takers: dict[str, dict[type, inspect.Parameter]] = {}
+    for cls in map(model_class, model_names()):
+        for name, parameter in inspect.signature(cls).parameters.items():
+            takers.setdefault(name, {})[cls] = parameter
+    names = sorted(takers.keys() - set(_NOT_FROM_THE_SHELL), key=lambda name: (-len(takers[name]), name))
+    return [_option(name, takers[name], everywhere=len(takers[name]) == len(model_names())) for name in names]
+
+
+def _option(name: str, takers: Mapping[type, inspect.Parameter], everywhere: bool) -> click.Option:
+    flag = name.replace("_", "-")
+    meaning = _COMMON_HELP.get(name) or next(filter(None, (_documented(cls, name) for cls in takers)), "")
+    text = meaning[:1].upper() + meaning[1:]
+    if not everywhere:
+        text += f"  [{', '.join(cls.__name__ for cls in takers)}]"
+    if all(str(parameter.annotation).removesuffix(" | None") in ("bool", str(bool)) for parameter in takers.values()):
+        return click.Option([f"--{flag}/--no-{flag}", name], default=None, help=text.strip())
+    return click.Option([f"--{flag}", name], type=Literal(), help=text.strip())
+
+
+def _documented(cls: type, name: str) -> str:
+    """The first sentence of the docstring's line "name : meaning"."""
+    entry = re.search(rf"^(?:\w+, )*{name}(?:, \w+)* : (.*(?:\n +.*)*)", inspect.getdoc(cls) or "", re.MULTILINE)
+    return re.split(r"(?<=\.) ", " ".join(entry[1].split()))[0].replace("`", "") if entry else ""

@@ -1,0 +1,77 @@
+"""Options that several commands share. Each group reaches its command as one dict of the options that were given."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Function = Callable[..., Any]
+
+INPUT_FILE = click.Path(exists=True, dir_okay=False)
+
+
+class Column(click.ParamType):
+    name = "column"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str | int | bool:
+        return False if value.lower() == "none" else int(value) if value.isdecimal() else value
+
+
+def _separator(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    return value and {"tab": "\t", "\\t": "\t", "space": " "}.get(value.lower(), value)
+
+
+def _column(role: str, meaning: str) -> click.Option:
+    return click.Option([f"--{role}-column", f"{role}_column"], type=Column(), help=meaning)
+
+
+_FILE = [
+    click.Option(["--encoding"], metavar="NAME", help="Such as cp1252 or latin-1.  [default: UTF-8]"),
+    click.Option(["--sep"], callback=_separator, help="The separator, or 'tab' or 'space'.  [default: found]"),
+    click.Option(["--header/--no-header"], default=None, help="Whether there is a header.  [default: found]"),
+    click.Option(["--skip-rows"], type=click.IntRange(0), metavar="N", help="Leave out the first N lines."),
+    click.Option(["--decimal"], type=click.Choice([".", ","]), help="The decimal mark.  [default: found]"),
+    click.Option(["--missing"], multiple=True, metavar="CODE", help="A code for 'no value', such as 99. Repeatable."),
+    click.Option(["--date-format"], metavar="FORM", help="Such as %d/%m/%Y.  [default: found]"),
+    click.Option(["--sheet"], metavar="NAME", help="Which sheet of a workbook."),
+    click.Option(["--member"], metavar="NAME", help="Which file of a zip archive."),
+]
+_PAIRS = [
+    _column("user", "The users' column: its name, or its position from 0.  [default: found]"),
+    _column("item", "The items' column."),
+    _column("time", "The times' column, or 'none'."),
+]
+_RATINGS = [
+    _column("value", "The values' column, or 'none' to count each row once."),
+    _column("weight", "A column that says how much each row counts."),
+    click.Option(["--wide/--long"], default=None, help="One user a row, or one rating a row.  [default: found]"),
+    click.Option(["--kind"], type=click.Choice(["ratings", "counts"]), help="Counts are clicks, plays or purchases."),
+    click.Option(["--duplicates"], type=click.Choice(["last", "mean", "sum"]), help="How to merge a repeated pair."),
+    click.Option(["--missing-ids"], type=click.Choice(["raise", "drop"]), help="What to do with rows that lack an id."),
+    click.Option(["--scale"], type=float, nargs=2, metavar="LOW HIGH", help="The range of the values."),
+]
+_TABLE = [
+    click.Option(["--index"], type=Column(), help="The column of row labels, or 'none'.  [default: found]"),
+    click.Option(["--text"], type=Column(), multiple=True, help="A column to keep as text. Repeatable."),
+]
+
+
+def _as_reading(options: list[click.Option]) -> Callable[[Function], Function]:
+    """Give a command these options, gathered as `reading`: the keywords for a reader of files."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def command(**arguments: Any) -> Any:
+            values = {str(option.name).removesuffix("_column"): arguments.pop(str(option.name)) for option in options}
+            return function(**arguments, reading={name: it for name, it in values.items() if it not in (None, ())})
+
+        command.__click_params__ = [*reversed(options), *getattr(function, "__click_params__", [])]  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+ratings_options = _as_reading(_PAIRS + _RATINGS + _FILE)  # for read_ratings
+pairs_options = _as_reading(_PAIRS + _FILE)  # for read_pairs
+table_options = _as_reading(_TABLE + _FILE)  # for read_table

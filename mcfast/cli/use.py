@@ -1,0 +1,151 @@
+"""The commands that use a saved model: `recommend`, `predict` and `evaluate`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcfast.cli.messages import say
+from mcfast.cli.options import INPUT_FILE, pairs_options, ratings_options
+from mcfast.cli.output import check_output, show, table_output
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mcfast.models.base import Model
+
+model_argument = click.argument("model_file", metavar="MODEL", type=INPUT_FILE)
+unknown_option = click.option(
+    "--unknown",
+    type=click.Choice(["baseline", "nan", "raise"]),
+    help="For an id that the model has not met: fall back on what is known, give no result, or stop.",
+)
+
+
+def typed_ids(model: Model, side: str, texts: Sequence[str]) -> np.ndarray:
+    """Users or items from the shell, in the model's type of id."""
+    from mcfast.data.files.ids import ids_like
+
+    return ids_like(list(texts), getattr(model, f"{side}_ids_"))
+
+
+def report_unknown(model: Model, side: str, ids: Any) -> None:
+    """A mistyped id gets a plausible answer from the fallback, so say when that happens."""
+    import numpy as np
+    import pandas as pd
+
+    distinct = np.asarray(pd.unique(ids))
+    unknown = distinct[getattr(model.fitted, f"{side}_index").look_up(distinct, side) < 0]
+    if len(unknown):
+        shown = ", ".join(map(repr, unknown[:3].tolist())) + (", ..." if len(unknown) > 3 else "")
+        count = f"{len(unknown):,} {side}s" if len(unknown) > 1 else f"this {side}"
+        say(f"Warning: the model has not met {count}, and falls back on averages: {shown}")
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  mcfast recommend films.mcfast --user 1 -n 10
+  mcfast recommend films.mcfast --user ann --user bob
+  mcfast recommend films.mcfast -n 20 -o everyone.csv
+"""
+)
+@model_argument
+@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="Whose list. Repeatable.  [default: everyone]")
+@click.option("-n", type=click.IntRange(1), default=10, show_default=True, help="The length of each list.")
+@click.option("--include-seen", is_flag=True, help="Also list the items that a user has rated.")
+@unknown_option
+@table_output
+def recommend(
+    model_file: str, users: tuple[str, ...], n: int, include_seen: bool, unknown: str | None, output: str | None
+) -> None:
+    """List the best items that users have not rated yet."""
+    import mcfast
+
+    check_output(output, model_file, table=True)
+    model = mcfast.load(model_file)
+    ids = typed_ids(model, "user", users) if users else None
+    lists = model.recommend(ids, n, exclude_seen=not include_seen, unknown=unknown or "baseline")
+    if ids is not None and unknown is None:
+        report_unknown(model, "user", ids)
+    show(lists, output)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  mcfast predict films.mcfast pairs.csv -o predictions.csv
+  mcfast predict films.mcfast --user 1 --item 260 --item 1196
+"""
+)
+@model_argument
+@click.argument("pairs_file", metavar="[PAIRS]", type=INPUT_FILE, required=False)
+@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="In place of PAIRS. Repeatable.")
+@click.option("-i", "--item", "items", multiple=True, metavar="ID", help="Each item goes with each --user.")
+@unknown_option
+@table_output
+@pairs_options
+def predict(
+    model_file: str,
+    pairs_file: str | None,
+    users: tuple[str, ...],
+    items: tuple[str, ...],
+    unknown: str | None,
+    output: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """Predict the values of (user, item) pairs.
+
+    PAIRS is a file with a user and an item in each row. The result has one row for each of them, in the same order.
+    """
+    import numpy as np
+    import pandas as pd
+
+    import mcfast
+
+    if (users or items) if pairs_file else not (users and items):
+        raise click.UsageError("give either a file of pairs, or both --user and --item")
+    check_output(output, model_file, pairs_file, table=True)
+    model = mcfast.load(model_file)
+    if pairs_file:
+        pairs = mcfast.read_pairs(pairs_file, like=model, **reading)
+    else:
+        user_ids, item_ids = typed_ids(model, "user", users), typed_ids(model, "item", items)
+        pairs = pd.DataFrame({"user": np.repeat(user_ids, len(items)), "item": np.tile(item_ids, len(users))})
+    predictions = model.predict(pairs["user"], pairs["item"], times=pairs.get("time"), unknown=unknown or "baseline")
+    for side in ("user", "item") if unknown is None else ():
+        report_unknown(model, side, pairs[side])
+    show(pairs[["user", "item"]].assign(prediction=predictions), output)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  mcfast fit train.csv -o films.mcfast
+  mcfast evaluate films.mcfast test.csv
+"""
+)
+@model_argument
+@click.argument("test_file", metavar="TEST", type=INPUT_FILE)
+@unknown_option
+@table_output
+@ratings_options
+def evaluate(model_file: str, test_file: str, unknown: str | None, output: str | None, reading: dict[str, Any]) -> None:
+    """Score a model on ratings that it was not fitted to."""
+    import pandas as pd
+
+    import mcfast
+
+    check_output(output, model_file, test_file, table=True)
+    model = mcfast.load(model_file)
+    trained_on = model.fitted.ratings
+    kind = model.input_kind or (trained_on.kind if trained_on is not None and trained_on.kind == "counts" else None)
+    test = mcfast.read_ratings(test_file, like=model, **{"kind": kind, **reading})
+    if test.kind == "counts" and kind is None and "kind" not in reading:
+        raise ValueError(f"{test_file} has no values to compare the predictions with")
+    scores = mcfast.evaluate(model, test, unknown=unknown)
+    if test.n_dropped:
+        say(f"{test.n_dropped:,} incomplete rows were left out.")
+    show(pd.DataFrame([scores]), output)
