@@ -9,8 +9,7 @@ from bench.worker import Entries, Result, Split, timed
 
 def fit_arrays(entries: Entries, model: str | None = None, **parameters: Any) -> Any:
     """What a user with three arrays does. With no `model`, the default one."""
-    ratings = mcfast.Ratings(*entries)
-    return mcfast.fit(ratings, model, **parameters) if model else mcfast.fit(ratings, **parameters)
+    return mcfast.fit(mcfast.Ratings(*entries), model, **parameters)
 
 
 def warm_up(data: Split, model: str | None = None, **parameters: Any) -> None:

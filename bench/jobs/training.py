@@ -14,12 +14,12 @@ from bench.jobs import job
 from bench.rows import Row, faster
 from bench.worker import Result, Split
 
-LIBMF = {"reg": 0.035, "learning_rate": 0.1}
-RSPARSE_REG = 0.04
+LIBMF_REG = {32: 0.035, 128: 0.04}
+RSPARSE_REG = 0.046
 
 
 def sgd_epoch(rank: int, epochs: int, times: float) -> Row:
-    peer = Peer("libmf.sgd", data.large(), rank=rank, **LIBMF).sweep(2, epochs, repeats=2)
+    peer = Peer("libmf.sgd", data.large(), rank=rank, reg=LIBMF_REG[rank]).sweep(2, epochs, repeats=2)
     ours = Ours(tasks.fit, data.large(), model="sgd", rank=rank, tol=0).sweep(2, epochs, repeats=3)
     entries = len(Split.load(data.large()).train.values)
     return faster(f"SGD epoch, rank {rank} ({epochs} epochs)", ours, peer, times, entries=entries)
@@ -57,7 +57,7 @@ def sgd_128() -> Iterator[Row]:
 @job
 def sgd_to_rmse() -> Iterator[Row]:
     """From three arrays to a model as accurate as LIBMF's after its default 20 epochs."""
-    peer = Peer("libmf.sgd", data.large(), rank=32, max_iter=20, **LIBMF).best_of(2)
+    peer = Peer("libmf.sgd", data.large(), rank=32, max_iter=20, reg=LIBMF_REG[32]).best_of(2)
     if not peer:
         raise Unavailable("the RMSE to reach is LIBMF's, so run this job once with its peer")
     epochs = Ours(fewest_epochs, data.large(), rmse=peer["rmse"], rank=32).best_of()["epochs"]
