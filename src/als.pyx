@@ -4,26 +4,20 @@ from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
+from conjugate cimport SEARCH_VECTORS, Search, search_together
 from normal cimport (
-    Entries, Normal, add_gram, clear_upper, eliminate_bias, factorize, form_normal, normal_size, place_normal, solve,
-    target_of,
+    Entries, Normal, Row, add_gram, bias_variance, clear_upper, eliminate_bias, factorize, form_normal, narrow_to_row,
+    normal_size, place_normal, solve, target_of,
 )
 from vectors cimport (
-    EPSILON, LANES, LINE, add_four, add_multiple, address, clear, dot, flush_subnormals, four_dots, load, prefetch_row,
-    real, restore_subnormals, root, round_up, set_multiple, splat, store, vec,
+    LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, prefetch_row, real, restore_subnormals, root,
+    round_up, set_multiple,
 )
 
 cdef enum:
-    AHEAD = 16
-    CG_VECTORS = 6
-
-
-cdef struct Row:
-    Entries entries
-    real* penalty  # on each factor
-    real bias_penalty
-    real* factors
-    real* bias  # NULL in a model without biases
+    BATCH = 256  # long rows that go through conjugate gradients together
+    LONG_ROW_BYTES = 1 << 18
+    CACHE_BYTES = 1 << 21  # an other side smaller than this stays close without help
 
 
 def half_sweep(
@@ -40,10 +34,12 @@ def half_sweep(
     and put that minimum in `losses`. `cg_steps=0` solves exactly; otherwise that many steps of conjugate gradients
     start from the present `factors`. `weights`, `factor_penalties` and either biases may be None.
     """
-    cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], n_blocks = 32 * n_threads, block
+    cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block
+    cdef bint batched = cg_steps and other.shape[0] * width * sizeof(real) > CACHE_BYTES
+    cdef int64_t n_blocks = (8 if batched else 32) * n_threads, batch = min(n_rows, <int64_t>BATCH) if batched else 0
     cdef Scratch scratch
     _owner = allocate(&scratch, n_threads, sizeof(real) * (
-        width + (CG_VECTORS * width if cg_steps else normal_size(width))
+        (batch + 1) * (SEARCH_VECTORS + 1) * width if cg_steps else width + normal_size(width)
     ))
     cdef Row shared
     shared.entries = Entries(
@@ -51,6 +47,7 @@ def half_sweep(
         address(other_biases), rank, width,
     )
     shared.bias_penalty = bias_penalty
+    shared.loss = &losses[0]
     shared.factors = &factors[0, 0]
     shared.bias = <real*>address(biases)
     cdef const real* by_factor = address(factor_penalties)
@@ -59,7 +56,7 @@ def half_sweep(
     for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
         solve_rows(
             &shared, &indptr[0], block_start(&indptr[0], n_rows, block, n_blocks),
-            block_start(&indptr[0], n_rows, block + 1, n_blocks), &row_penalties[0], by_factor, cg_steps, &losses[0],
+            block_start(&indptr[0], n_rows, block + 1, n_blocks), &row_penalties[0], by_factor, cg_steps, batch,
             <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
@@ -67,24 +64,24 @@ def half_sweep(
 
 cdef void solve_rows(
     const Row* shared, const int64_t* indptr, int64_t first, int64_t last, const real* row_penalties,
-    const real* factor_penalties, int cg_steps, double* losses, real* scratch,
+    const real* factor_penalties, int cg_steps, int64_t batch, real* scratch,
 ) noexcept nogil:
-    cdef Row row = shared[0]
-    cdef int64_t u, k, rank = row.entries.rank, width = row.entries.width
+    cdef Search searches[BATCH + 1]  # the first is for a row that goes alone
+    cdef Row* row
+    cdef int64_t u, k, place, n_waiting = 0, rank = shared.entries.rank, width = shared.entries.width
     cdef unsigned mode = flush_subnormals()
     cdef bint penalised
-    row.penalty = scratch
-    scratch += width
     for u in range(first, last):
-        row.entries.count = indptr[u + 1] - indptr[u]
-        row.entries.readable = shared.entries.readable - indptr[u]
-        row.entries.indices = shared.entries.indices + indptr[u]
-        row.entries.values = shared.entries.values + indptr[u]
-        if shared.entries.weights != NULL:
-            row.entries.weights = shared.entries.weights + indptr[u]
-        row.factors = shared.factors + u * width
-        if shared.bias != NULL:
-            row.bias = shared.bias + u
+        place = n_waiting + 1 if batch and (indptr[u + 1] - indptr[u]) * width * sizeof(real) > LONG_ROW_BYTES else 0
+        row = &searches[place].row
+        row[0] = shared[0]
+        narrow_to_row(&row.entries, indptr, u)
+        row.factors += u * width
+        row.loss += u
+        if row.bias != NULL:
+            row.bias += u
+        row.penalty = scratch + place * (SEARCH_VECTORS + 1) * width
+        searches[place].vectors = row.penalty + width
         penalised = row.bias == NULL or row.bias_penalty > 0
         for k in range(rank):
             row.penalty[k] = row_penalties[u] + (factor_penalties[k] if factor_penalties != NULL else <real>0)
@@ -92,22 +89,35 @@ cdef void solve_rows(
 
         if row.entries.count == 0:
             clear(row.factors, width)
+            row.loss[0] = 0
             if row.bias != NULL:
                 row.bias[0] = 0
-            losses[u] = 0
+        elif place:
+            n_waiting += 1
         elif cg_steps:
-            losses[u] = by_conjugate_gradients(&row, cg_steps, scratch)
+            by_conjugate_gradients(searches, 1, False, cg_steps)
         elif penalised and 4 * row.entries.count <= 3 * rank:
-            losses[u] = by_dual_system(&row, scratch)
+            row.loss[0] = by_dual_system(row, scratch + width)
         else:
-            losses[u] = by_normal_equations(&row, scratch)
+            row.loss[0] = by_normal_equations(row, scratch + width)
+        if n_waiting and (n_waiting == batch or u == last - 1):
+            by_conjugate_gradients(searches + 1, n_waiting, True, cg_steps)
+            n_waiting = 0
     restore_subnormals(mode)
 
 
-cdef inline real bias_variance(const Row* row, double weight_sum) noexcept nogil:
-    if row.bias == NULL or weight_sum + row.bias_penalty <= 0:
-        return 0
-    return 1 / (weight_sum + row.bias_penalty)
+cdef void by_conjugate_gradients(Search* searches, int64_t n, bint long_rows, int n_steps) noexcept nogil:
+    cdef int64_t width = searches.row.entries.width
+    if width == 2 * LINE and searches.row.entries.weights == NULL:
+        search_together(searches, n, long_rows, n_steps, 2 * LINE, False)
+    elif width == 2 * LINE:
+        search_together(searches, n, long_rows, n_steps, 2 * LINE, True)
+    elif width == 4 * LINE:
+        search_together(searches, n, long_rows, n_steps, 4 * LINE, True)
+    elif width == 8 * LINE:
+        search_together(searches, n, long_rows, n_steps, 8 * LINE, True)
+    else:
+        search_together(searches, n, long_rows, n_steps, width, True)
 
 
 cdef real solve_system(Normal* normal, int64_t size) noexcept nogil:
@@ -182,127 +192,4 @@ cdef double by_dual_system(const Row* row, real* scratch) noexcept nogil:
         row.factors[k] /= row.penalty[k]
     if row.bias != NULL:
         row.bias[0] = bias / row.bias_penalty
-    return loss
-
-
-cdef double by_conjugate_gradients(const Row* row, int n_steps, real* scratch) noexcept nogil:
-    cdef int64_t width = row.entries.width
-    if width == LINE:
-        return conjugate_gradients(row, n_steps, scratch, LINE)
-    if width == 2 * LINE:
-        return conjugate_gradients(row, n_steps, scratch, 2 * LINE)
-    if width == 4 * LINE:
-        return conjugate_gradients(row, n_steps, scratch, 4 * LINE)
-    return conjugate_gradients(row, n_steps, scratch, width)
-
-
-cdef inline void next_four(
-    const Entries* entries, int64_t first, int64_t width, const real** rows, real* weights, real* targets
-) noexcept nogil:
-    """Four entries' rows and weights, and targets unless that is NULL. Past the end, the weights are zero."""
-    cdef int64_t j, k
-    cdef bint whole = first + 4 <= entries.count
-    for j in range(4):
-        k = first + j if whole else min(first + j, entries.count - 1)
-        rows[j] = entries.other + entries.indices[k] * width
-        weights[j] = entries.weights[k] if entries.weights != NULL else <real>1
-        if not whole and k < first + j:
-            weights[j] = 0
-        if targets != NULL:
-            targets[j] = target_of(entries, k)
-    # Later passes find a short row's factors in the cache.
-    if (targets != NULL or entries.count * width > 8192 * LINE) and first + AHEAD + 4 <= entries.readable:
-        for j in range(4):
-            prefetch_row(entries.other + entries.indices[first + AHEAD + j] * width, width)
-
-
-cdef inline double conjugate_gradients(const Row* row, int n_steps, real* scratch, int64_t width) noexcept nogil:
-    """Diagonally preconditioned CG on the factors, with the bias eliminated as in `eliminate_bias`."""
-    cdef Entries entries = row.entries
-    cdef real* x = row.factors
-    cdef real* residual = scratch
-    cdef real* row_sum = scratch + width
-    cdef real* diagonal = scratch + 2 * width
-    cdef real* direction = scratch + 3 * width
-    cdef real* product = scratch + 4 * width
-    cdef real* scaled = scratch + 5 * width
-    cdef const real* rows[4]
-    cdef real weights[4]
-    cdef real targets[4]
-    cdef real dots[4]
-    cdef real errors[4]
-    cdef real squares[4]
-    cdef real counts[4]
-    cdef int64_t group, j, k, at, n_groups = (entries.count + 3) // 4
-    cdef int step
-    cdef vec piece, sums, squared
-    cdef real variance, bias, energy, first_energy, previous_energy = 0, curvature, length, along
-
-    clear(scratch, 4 * width)
-    for j in range(4):
-        errors[j] = squares[j] = counts[j] = 0
-    for group in range(n_groups):
-        next_four(&entries, 4 * group, width, rows, weights, targets)
-        four_dots(x, rows, width, dots)
-        for j in range(4):
-            targets[j] -= dots[j]
-            dots[j] = weights[j] * targets[j]
-            errors[j] += dots[j]
-            squares[j] += dots[j] * targets[j]
-            counts[j] += weights[j]
-        add_four(residual, dots, rows, width)
-        for k in range(width // LANES):
-            at = k * LANES
-            sums = squared = splat(0)
-            for j in range(4):
-                piece = load(rows[j] + at)
-                sums = sums + weights[j] * piece
-                squared = squared + (weights[j] * piece) * piece
-            store(row_sum + at, load(row_sum + at) + sums)
-            store(diagonal + at, load(diagonal + at) + squared)
-
-    cdef real error_sum = errors[0] + errors[1] + errors[2] + errors[3]
-    variance = bias_variance(row, counts[0] + counts[1] + counts[2] + counts[3])
-    bias = variance * error_sum
-    for k in range(width // LANES):
-        at = k * LANES
-        piece = load(row.penalty + at)
-        store(scaled + at, piece * load(x + at))
-        store(residual + at, load(residual + at) - bias * load(row_sum + at) - load(scaled + at))
-        store(diagonal + at, splat(1) / (load(diagonal + at) + piece + <real>1e-30))
-    cdef double loss = squares[0] + squares[1] + squares[2] + squares[3] - bias * error_sum + dot(scaled, x, width)
-
-    first_energy = 0
-    for step in range(n_steps):
-        for k in range(width // LANES):
-            store(scaled + k * LANES, load(diagonal + k * LANES) * load(residual + k * LANES))
-        energy = dot(scaled, residual, width)
-        first_energy = max(first_energy, energy)
-        if not energy > 64 * EPSILON * EPSILON * first_energy:  # solved; another step would follow rounding errors
-            break
-        along = energy / previous_energy if step else <real>0
-        previous_energy = energy
-        for k in range(width // LANES):
-            at = k * LANES
-            store(direction + at, load(scaled + at) + along * load(direction + at))
-            store(product + at, load(row.penalty + at) * load(direction + at))
-        along = dot(row_sum, direction, width)
-        add_multiple(product, -variance * along, row_sum, width)
-        for group in range(n_groups):
-            next_four(&entries, 4 * group, width, rows, weights, NULL)
-            four_dots(direction, rows, width, dots)
-            for j in range(4):
-                dots[j] *= weights[j]
-            add_four(product, dots, rows, width)
-        curvature = dot(direction, product, width)
-        # A direction that the entries do not see: possible only with no penalty.
-        if not curvature > 16 * EPSILON * energy:
-            break
-        length = energy / curvature
-        add_multiple(x, length, direction, width)
-        add_multiple(residual, -length, product, width)
-        bias -= length * variance * along
-        loss -= length * energy
-    if row.bias != NULL:
-        row.bias[0] = bias
     return loss

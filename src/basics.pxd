@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from "platform.h" nogil:
     int thread_number()
+    bint claim(char* flag)  # true for the one thread that sets the flag first
     int lowest_bit(unsigned bits)
     void prefetch(const void* address)
 

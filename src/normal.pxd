@@ -27,6 +27,16 @@ cdef struct Entries:
     int64_t width
 
 
+cdef struct Row:
+    # A ridge regression on those entries, and where its answer goes.
+    Entries entries
+    real* penalty  # on each factor
+    real bias_penalty
+    real* factors
+    real* bias  # NULL in a model without biases
+    double* loss
+
+
 cdef struct Normal:
     # With w the weights, y the other side's rows, and t the values less the other side's biases:
     real* gram  # sum of w y y'
@@ -52,6 +62,22 @@ cdef inline void place_normal(Normal* normal, real* memory, int64_t width) noexc
     normal.inverse_pivots = memory + 2 * normal.step
     normal.gram = memory + 3 * normal.step
     normal.panel = normal.gram + width * normal.step
+
+
+cdef inline void narrow_to_row(Entries* entries, const int64_t* indptr, int64_t row) noexcept nogil:
+    """From all of a matrix's entries to one row's."""
+    entries.count = indptr[row + 1] - indptr[row]
+    entries.readable -= indptr[row]
+    entries.indices += indptr[row]
+    entries.values += indptr[row]
+    if entries.weights != NULL:
+        entries.weights += indptr[row]
+
+
+cdef inline real bias_variance(const Row* row, double weight_sum) noexcept nogil:
+    if row.bias == NULL or weight_sum + row.bias_penalty <= 0:
+        return 0
+    return 1 / (weight_sum + row.bias_penalty)
 
 
 cdef inline real target_of(const Entries* entries, int64_t k) noexcept nogil:

@@ -29,8 +29,11 @@ __declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long feat
 #ifdef __GNUC__
 #define prefetch(address) __builtin_prefetch(address)
 #define lowest_bit(bits) __builtin_ctz(bits)
+#define claim(flag) (!__atomic_exchange_n(flag, 1, __ATOMIC_RELAXED))
 #else
+#include <intrin.h>
 #define prefetch(address) ((void)0)
+#define claim(flag) (!_InterlockedExchange8(flag, 1))
 static int lowest_bit(unsigned bits) { return bits & 1 ? 0 : 1 + lowest_bit(bits >> 1); }
 #endif
 

@@ -3,14 +3,22 @@ from cpython.time cimport perf_counter
 from cython.parallel cimport parallel, prange
 from libc.stdint cimport int32_t, int64_t
 
-from basics cimport prefetch
+from basics cimport claim
 from vectors cimport (
-    LANES, LINE, address, dot, flush_subnormals, greater, lesser, load, prefetch_row, real, restore_subnormals, splat,
-    store, vec,
+    LANES, LINE, address, flush_subnormals, four_totals, greater, lesser, load, prefetch_row, products, real,
+    restore_subnormals, splat, store, total, vec,
 )
 
 cdef enum:
-    AHEAD = 8
+    AHEAD = 12
+
+
+cdef struct Scalars:
+    # What a step needs of a user or item besides its factors, together so that one cache line serves.
+    real bias
+    real rate
+    real bias_decay  # the share that the penalty takes away in one step
+    real factor_decay
 
 
 cdef struct Epoch:
@@ -20,52 +28,57 @@ cdef struct Epoch:
     const real* weights  # or NULL
     real* user_factors
     real* item_factors
-    real* user_biases  # (bias, its penalty for one entry) for each user: one cache line serves both
-    real* item_biases
-    real rate
-    real bias_rate
-    real l2
+    Scalars* user_scalars
+    Scalars* item_scalars
+    real bias_share
     real l1
 
 
 def epoch(
     const int64_t[::1] cell_starts, const int32_t[::1] users, const int32_t[::1] items, const real[::1] values,
-    const real[::1] weights, const int64_t[::1] shifts, real rate, real bias_rate, real l2, real l1,
-    real[:, ::1] user_factors, real[:, ::1] item_factors, real[:, ::1] user_biases, real[:, ::1] item_biases,
+    const real[::1] weights, int64_t n_bands, int64_t first_shift, real bias_share, real l1,
+    real[:, ::1] user_factors, real[:, ::1] item_factors, real[:, ::1] user_scalars, real[:, ::1] item_scalars,
     double[::1] squared_errors, int n_threads,
 ):
-    """Visit every entry once. With e its error, each side steps by x += rate (e y - l2 x), then shrinks by rate l1.
+    """Visit every entry once. A row of `user_scalars` or `item_scalars` is a `Scalars`.
 
-    Round r runs the cells (band, band + shifts[r]), which share no user and no item. `squared_errors` gets each
-    cell's sum. A weight multiplies the rates.
+    With e the error, each side steps by x += rate e y - factor_decay x and then shrinks by rate l1; its bias steps by
+    bias_share rate e - bias_decay bias. An entry's weight multiplies all of that. Round r runs the cells
+    (band, band + first_shift + r), which share no user and no item. `squared_errors` gets each cell's sum.
     """
-    cdef int64_t n_bands = shifts.shape[0], width = user_factors.shape[1], turn = 0, band, cell
+    cdef int64_t width = user_factors.shape[1], turn = 0, thread, step, band, cell
     cdef Epoch job = Epoch(
         &users[0], &items[0], &values[0], address(weights), &user_factors[0, 0],
-        &item_factors[0, 0], &user_biases[0, 0], &item_biases[0, 0], rate, bias_rate, l2, l1,
+        &item_factors[0, 0], <Scalars*>&user_scalars[0, 0], <Scalars*>&item_scalars[0, 0], bias_share, l1,
     )
+    cdef char[::1] taken = bytearray(n_bands * n_bands)
     cdef double started = perf_counter()
     with nogil, parallel(num_threads=n_threads):
         for turn in range(n_bands):
-            for band in prange(n_bands, schedule="dynamic"):
-                cell = band * n_bands + (band + shifts[turn]) % n_bands
-                squared_errors[cell] = run_cell(&job, cell_starts[cell], cell_starts[cell + 1], width)
+            # A thread starts every round at the same bands, whose users are in its cache, then helps the others.
+            for thread in prange(n_threads, schedule="static"):
+                for step in range(n_bands):
+                    band = (thread * n_bands // n_threads + step) % n_bands
+                    cell = band * n_bands + (band + first_shift + turn) % n_bands
+                    if claim(&taken[cell]):
+                        squared_errors[cell] = run_cell(&job, cell_starts[cell], cell_starts[cell + 1], width)
     return perf_counter() - started
 
 
 cdef double run_cell(const Epoch* job, int64_t first, int64_t last, int64_t width) noexcept nogil:
     cdef unsigned mode = flush_subnormals()
     cdef double squared_error
-    if width == LINE:
-        squared_error = descend(job[0], first, last, LINE)
-    elif width == 2 * LINE:
-        squared_error = descend(job[0], first, last, 2 * LINE)
-    elif width == 4 * LINE:
-        squared_error = descend(job[0], first, last, 4 * LINE)
-    elif width == 8 * LINE:
-        squared_error = descend(job[0], first, last, 8 * LINE)
+    cdef bint plain = job.weights == NULL and job.l1 == 0
+    if plain and width == LINE:
+        squared_error = descend(job[0], first, last, LINE, True)
+    elif plain and width == 2 * LINE:
+        squared_error = descend(job[0], first, last, 2 * LINE, True)
+    elif plain and width == 4 * LINE:
+        squared_error = descend(job[0], first, last, 4 * LINE, True)
+    elif plain and width == 8 * LINE:
+        squared_error = descend(job[0], first, last, 8 * LINE, True)
     else:
-        squared_error = descend(job[0], first, last, width)
+        squared_error = descend(job[0], first, last, width, False)
     restore_subnormals(mode)
     return squared_error
 
@@ -75,39 +88,51 @@ cdef inline vec shrunk(vec x, real threshold) noexcept nogil:
     return x - lesser(greater(x, splat(-threshold)), splat(threshold))
 
 
-cdef inline double descend(Epoch job, int64_t first, int64_t last, int64_t width) noexcept nogil:
-    cdef int64_t k, j, user, item
-    cdef real* x
-    cdef real* y
-    cdef real* user_bias
-    cdef real* item_bias
-    cdef real error, step, weight = 1
-    cdef real rate = job.rate, bias_rate = job.bias_rate, decay = 1 / (1 + rate * job.l2)
-    cdef double squared_error = 0
-    cdef vec old_x, old_y, new_x, new_y
-    for k in range(first, last):
-        if k + AHEAD < last:
-            user, item = job.users[k + AHEAD], job.items[k + AHEAD]
-            prefetch_row(job.user_factors + user * width, width)
-            prefetch_row(job.item_factors + item * width, width)
-            prefetch(job.user_biases + 2 * user)
-        user, item = job.users[k], job.items[k]
-        x, y = job.user_factors + user * width, job.item_factors + item * width
-        user_bias, item_bias = job.user_biases + 2 * user, job.item_biases + 2 * item
-        if job.weights != NULL:
-            weight = job.weights[k]
-            rate, bias_rate = weight * job.rate, weight * job.bias_rate
-            decay = 1 / (1 + rate * job.l2)
-        error = job.values[k] - user_bias[0] - item_bias[0] - dot(x, y, width)
-        squared_error += weight * error * error
-        user_bias[0] += bias_rate * (error - user_bias[1] * user_bias[0])
-        item_bias[0] += bias_rate * (error - item_bias[1] * item_bias[0])
-        step = decay * rate * error
-        for j in range(width // LANES):
-            old_x, old_y = load(x + j * LANES), load(y + j * LANES)
-            new_x, new_y = decay * old_x + step * old_y, decay * old_y + step * old_x
-            if job.l1:
-                new_x, new_y = shrunk(new_x, rate * job.l1), shrunk(new_y, rate * job.l1)
-            store(x + j * LANES, new_x)
-            store(y + j * LANES, new_y)
+cdef inline double descend(Epoch job, int64_t first, int64_t last, int64_t width, bint plain) noexcept nogil:
+    """Errors are taken four at a time, ahead of their steps: one long chain an entry would leave the processor idle."""
+    cdef int64_t group, j, k
+    cdef real dots[4]
+    cdef vec lanes[4]
+    cdef real squared_error = 0
+    for group in range((last - first) // 4):
+        k = first + 4 * group
+        for j in range(4):
+            if k + AHEAD + 4 <= last:
+                prefetch_row(job.user_factors + job.users[k + AHEAD + j] * width, width)
+                prefetch_row(job.item_factors + job.items[k + AHEAD + j] * width, width)
+            lanes[j] = products_at(&job, k + j, width)
+        four_totals(lanes[0], lanes[1], lanes[2], lanes[3], dots)
+        for j in range(4):
+            squared_error += take_step(&job, k + j, dots[j], width, plain)
+    for k in range(last - (last - first) % 4, last):
+        squared_error += take_step(&job, k, total(products_at(&job, k, width)), width, plain)
     return squared_error
+
+
+cdef inline vec products_at(const Epoch* job, int64_t k, int64_t width) noexcept nogil:
+    return products(job.user_factors + job.users[k] * width, job.item_factors + job.items[k] * width, width)
+
+
+cdef inline real take_step(const Epoch* job, int64_t k, real product, int64_t width, bint plain) noexcept nogil:
+    """Returns the entry's weighted squared error."""
+    cdef real* x = job.user_factors + job.users[k] * width
+    cdef real* y = job.item_factors + job.items[k] * width
+    cdef Scalars* user = job.user_scalars + job.users[k]
+    cdef Scalars* item = job.item_scalars + job.items[k]
+    cdef real weight = <real>1 if plain or job.weights == NULL else job.weights[k]
+    cdef real error = job.values[k] - user.bias - item.bias - product
+    cdef real user_step = weight * error * user.rate, item_step = weight * error * item.rate
+    cdef real user_decay = weight * user.factor_decay, item_decay = weight * item.factor_decay
+    cdef vec old_x, old_y, new_x, new_y
+    cdef int64_t j
+    user.bias = user.bias - weight * user.bias_decay * user.bias + job.bias_share * user_step
+    item.bias = item.bias - weight * item.bias_decay * item.bias + job.bias_share * item_step
+    for j in range(width // LANES):
+        old_x, old_y = load(x + j * LANES), load(y + j * LANES)
+        new_x = old_x - user_decay * old_x + user_step * old_y
+        new_y = old_y - item_decay * old_y + item_step * old_x
+        if not plain:
+            new_x, new_y = shrunk(new_x, weight * user.rate * job.l1), shrunk(new_y, weight * item.rate * job.l1)
+        store(x + j * LANES, new_x)
+        store(y + j * LANES, new_y)
+    return weight * error * error

@@ -7,6 +7,7 @@ def deal(
     keep: ndarray | None,
     first_users: ndarray,
     item_bands: ndarray,
+    window: int,
     seed: int,
     users: ndarray,
     items: ndarray,

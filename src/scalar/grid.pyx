@@ -13,10 +13,13 @@ ctypedef fused payload_t:
 
 def deal(
     const int64_t[::1] indptr, const int32_t[::1] indices, const payload_t[::1] payload, const uint8_t[::1] keep,
-    const int64_t[::1] first_users, const uint8_t[::1] item_bands, uint64_t seed,
+    const int64_t[::1] first_users, const uint8_t[::1] item_bands, int64_t window, uint64_t seed,
     int32_t[::1] users, int32_t[::1] items, payload_t[::1] payload_out, int n_threads,
 ):
-    """Fill the outputs cell by cell with the entries in `keep` (None for all). Returns where each cell starts."""
+    """Fill the outputs cell by cell with the entries in `keep` (None for all). Returns where each cell starts.
+
+    A cell's entries are taken user by user, and shuffled in runs of `window`, a power of two.
+    """
     cdef int64_t n_bands = first_users.shape[0] - 1, band, user, k, place, other, cell
     cdef bint keep_all = keep is None
     counts = np.zeros((n_bands, n_bands + 16), np.int64)  # spaced, so that threads share no cache line
@@ -37,8 +40,8 @@ def deal(
                     cursor[band, item_bands[indices[k]]] = place + 1
                     users[place], items[place], payload_out[place] = <int32_t>user, indices[k], payload[k]
         for cell in range(band * n_bands, (band + 1) * n_bands):
-            for place in range(starts[cell] + 1, starts[cell + 1]):
-                other = starts[cell] + (((scramble(seed + place) >> 32) * (place - starts[cell] + 1)) >> 32)
+            for place in range(starts[cell], starts[cell + 1]):
+                other = place - (((scramble(seed + place) >> 32) * (((place - starts[cell]) & (window - 1)) + 1)) >> 32)
                 users[place], users[other] = users[other], users[place]
                 items[place], items[other] = items[other], items[place]
                 payload_out[place], payload_out[other] = payload_out[other], payload_out[place]

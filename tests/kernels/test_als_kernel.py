@@ -60,3 +60,14 @@ def test_without_a_penalty_short_rows_are_interpolated(cg_steps):
     short = entries.counts[entries.rows()] < 20
     fitted = np.einsum("ij,ij->i", side.rows[entries.rows()], other.rows[entries.indices])
     assert_allclose(fitted[short], entries.values[short], atol=1e-6)
+
+
+def test_long_rows_that_go_together_match_cholesky_for_any_threads():
+    rng = np.random.default_rng(0)
+    entries = SparseRows.from_dense(np.where(rng.random((40, 9000)) < rng.random((40, 1)) / 3, 1.0, np.nan))
+    other = Side.of(rng.normal(size=(9000, 32)), rng.normal(size=9000))
+    exact, alone, threaded = (Side.zeros(40, 32, np.float64) for _ in range(3))
+    for side, cg_steps, n_jobs in ((exact, 0, 1), (alone, 60, 1), (threaded, 60, 3)):
+        solve_rows(entries, side, other, 32, 5.0, bias_penalty=1.0, cg_steps=cg_steps, n_jobs=n_jobs)
+    assert_allclose(alone.rows, exact.rows, atol=1e-10)
+    assert np.array_equal(alone.rows, threaded.rows)

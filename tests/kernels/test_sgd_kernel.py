@@ -33,35 +33,25 @@ def test_epoch_matches_plain_numpy(rank, dtype, weighted, l1):
     ratings, grid = small_grid(dtype, weighted)
     rng = np.random.default_rng(0)
     x, y = (rng.normal(0, 0.1, (n, rank)) for n in ratings.shape)
-    bx, by = (rng.random((n, 2)) for n in ratings.shape)
-    state = [padded(x, dtype), padded(y, dtype), bx.astype(dtype), by.astype(dtype)]
-    shifts, losses = np.array([1, 0]), np.zeros(4)
-    sgd.epoch(
-        grid.cell_starts,
-        grid.users,
-        grid.items,
-        grid.values,
-        grid.weights,
-        shifts,
-        0.02,
-        0.01,
-        0.1,
-        l1,
-        *state,
-        losses,
-        2,
-    )
+    scalars = [rng.random((n, 4)) * [1, 0.05, 0.02, 0.02] for n in ratings.shape]
+    state = [padded(x, dtype), padded(y, dtype), *(side.astype(dtype) for side in scalars)]
+    losses = np.zeros(4)
+    sgd.epoch(grid.cell_starts, grid.users, grid.items, grid.values, grid.weights, 2, 1, 0.5, l1, *state, losses, 2)
 
     loss = 0.0
-    for cell in (2 * band + (band + shift) % 2 for shift in shifts for band in range(2)):
-        for k in range(*grid.cell_starts[cell : cell + 2]):
+    for cell in (1, 2, 0, 3):
+        first, last = grid.cell_starts[cell : cell + 2]
+        for k in range(first, last):
+            if (k - first) % 4 == 0 or k >= last - (last - first) % 4:  # products are taken four at a time
+                products = (x @ y.T)[grid.users, grid.items]
             u, i, w = grid.users[k], grid.items[k], grid.weights[k] if weighted else 1
-            error = grid.values[k] - bx[u, 0] - by[i, 0] - x[u] @ y[i]
+            error = grid.values[k] - scalars[0][u, 0] - scalars[1][i, 0] - products[k]
             loss += w * error**2
-            bx[u, 0] += 0.01 * w * (error - bx[u, 1] * bx[u, 0])
-            by[i, 0] += 0.01 * w * (error - by[i, 1] * by[i, 0])
-            new = np.array([x[u] + 0.02 * w * error * y[i], y[i] + 0.02 * w * error * x[u]]) / (1 + 0.02 * w * 0.1)
-            x[u], y[i] = np.sign(new) * np.maximum(np.abs(new) - 0.02 * w * l1, 0)
-    for got, expected in zip(state, (x, y, bx, by), strict=True):
+            for own, other, row in ((x[u], y[i].copy(), scalars[0][u]), (y[i], x[u].copy(), scalars[1][i])):
+                bias, rate, bias_decay, decay = row
+                row[0] += w * (0.5 * rate * error - bias_decay * bias)
+                own += w * (rate * error * other - decay * own)
+                own[:] = np.sign(own) * np.maximum(np.abs(own) - w * rate * l1, 0)
+    for got, expected in zip(state, (x, y, *scalars), strict=True):
         assert_allclose(got[:, : expected.shape[1]], expected, atol=1e-5)
     assert losses.sum() == pytest.approx(loss, rel=1e-5)

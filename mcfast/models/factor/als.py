@@ -47,7 +47,9 @@ class ALS(PenalisedFactors):
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"solver": one_of("auto", "cg", "cholesky"), "scale_reg": flag}
-    _penalty_decay = 0.87
+    _first_share = 1.0
+    _usual_share = 0.6
+    _penalty_decay = 0.92
     _start_deviation = 1.0
     _patience = 2
 

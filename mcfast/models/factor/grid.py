@@ -12,7 +12,9 @@ from mcfast.data.sparse import standardize
 from mcfast.models.problem import Problem
 
 # Threads meet at a barrier after each round of cells, so cells must not be tiny; small bands stay in the cache.
-_CELL_ENTRIES, _MAX_BANDS = 16_000, 64
+_CELL_ENTRIES, _MAX_BANDS = 32_000, 64
+# Shuffling only this many neighbours keeps their few users in the first-level cache, and the steps independent.
+_WINDOW = 1024
 
 
 def _bands(counts: np.ndarray, n_bands: int) -> np.ndarray:
@@ -40,6 +42,7 @@ class Grid:
                 None if keep is None else keep.view(np.uint8),
                 first_users,
                 item_bands,
+                _WINDOW,
                 seed,
                 self.users,
                 self.items,

@@ -21,8 +21,7 @@ from mcfast.models.parameters import draw_seed
 from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 
-# Penalties as shares of the one at which pure noise would just be fitted with zero factors.
-_USUAL_SHARE, _FIRST_SHARE, _LEAST_SHARE = 0.6, 1.2, 1e-5
+_LEAST_SHARE = 1e-5
 
 
 @dataclass
@@ -38,6 +37,9 @@ class Start:
 class PenalisedFactors(Model):
     """With `reg="auto"` the penalty falls from sweep to sweep, so that stopping early also chooses the penalty."""
 
+    # Penalties are shares of the one at which pure noise would just be fitted with zero factors.
+    _first_share: ClassVar[float]
+    _usual_share: ClassVar[float]  # for a fit with nothing held out
     _penalty_decay: ClassVar[float]
     _start_deviation: ClassVar[float]  # of the random starting factors' rows
     _patience: ClassVar[int]
@@ -112,9 +114,9 @@ class PenalisedFactors(Model):
         edge = math.sqrt(noise / len(problem.by_user)) * (math.sqrt(n_users) + math.sqrt(n_items))
         edge *= self._penalty_unit(problem)
         if not validated:
-            return itertools.repeat((_USUAL_SHARE * edge, True))
-        shares = (max(_FIRST_SHARE * self._penalty_decay**sweep, _LEAST_SHARE) for sweep in itertools.count())
-        return ((share * edge, share <= _USUAL_SHARE) for share in shares)
+            return itertools.repeat((self._usual_share * edge, True))
+        shares = (max(self._first_share * self._penalty_decay**sweep, _LEAST_SHARE) for sweep in itertools.count())
+        return ((share * edge, share <= self._usual_share) for share in shares)
 
 
 def _resume(form: Form, warm: Form, biases: bool) -> None:

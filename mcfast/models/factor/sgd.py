@@ -14,14 +14,15 @@ from mcfast._kernels import sgd, threads
 from mcfast.errors import DivergenceError
 from mcfast.models.factor.grid import Grid
 from mcfast.models.factor.penalised import PenalisedFactors, Start
-from mcfast.models.form import Form, Side
+from mcfast.models.form import Side
 from mcfast.models.loop import Sweep, relative_change
 from mcfast.models.parameters import Rule, number
 from mcfast.models.problem import Problem
 
-_HALF_RATE_EPOCH = 10
+_HALF_RATE_EPOCH = 20
 _BIAS_RATE_SHARE = 0.25
 _MAX_BACK_OFFS = 30
+_PACE_COUNT, _PACE_POWER = 200, 0.6
 
 
 class SGD(PenalisedFactors):
@@ -38,7 +39,8 @@ class SGD(PenalisedFactors):
     rank : the number of factors.
     reg : the penalty. "auto" chooses it on held-out ratings (`reg_`), or from the data's shape where none are held out.
     l1_ratio : 0 is L2, 1 is L1, and between them lies the elastic net.
-    learning_rate : the first epoch's rate, which then falls. If the descent diverges, it restarts at half the rate.
+    learning_rate : the first epoch's rate, which falls with the epochs and with a row's number of ratings. If the
+        descent diverges, it restarts at half the rate.
     biases, bias_reg : whether to fit mu and the biases, and their penalty, as in `Baseline`.
     validation_fraction : the share held out to find the best number of epochs, which are then made on all ratings.
     tol : the least gain in held-out RMSE, in standard deviations, that counts; with none held out, the least change
@@ -46,8 +48,10 @@ class SGD(PenalisedFactors):
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"l1_ratio": number(0, 1)}
-    _penalty_decay = 0.95
-    _start_deviation = 0.3
+    _first_share = 0.7
+    _usual_share = 0.45
+    _penalty_decay = 0.93
+    _start_deviation = 0.15
     _patience = 4
 
     def __init__(
@@ -56,7 +60,7 @@ class SGD(PenalisedFactors):
         reg: float | str = "auto",
         *,
         l1_ratio: float = 0.0,
-        learning_rate: float = 0.05,
+        learning_rate: float = 0.06,
         biases: bool = True,
         bias_reg: float | str = "auto",
         max_iter: int = 500,
@@ -87,64 +91,67 @@ class SGD(PenalisedFactors):
         total_weight = problem.user_weights.sum()
         problem.release()
         grid = Grid(problem, start.seed)
-        mean_square = float(np.einsum("i,i", grid.values, grid.values, dtype=np.float64)) / len(grid)
+        mean_square = max(1.0, float(np.mean(np.square(grid.values[:: 1 + len(grid) // 10_000], dtype=np.float64))))
         # Factors grow with the root of the values, which are large where they are not centred.
-        first_rate = self.learning_rate * len(grid) / total_weight / math.sqrt(max(mean_square, 1))
-        n_threads = min(grid.n_bands, threads(self.n_jobs, len(grid) * self.rank / 2))
+        first_rate = self.learning_rate * len(grid) / total_weight / math.sqrt(mean_square)
         rng = np.random.default_rng(start.seed)
-        squared_errors = np.zeros(grid.n_bands**2)
+        descent = Descent(problem, grid, start)
         epoch = back_offs = 0
         rmse = math.inf
-
         for reg, may_stop in start.penalties:
             while True:
-                if epoch == 0:
-                    form, user_biases, item_biases = _descent_state(problem, start)
-                rate = first_rate / 2**back_offs / (1 + epoch / _HALF_RATE_EPOCH)
-                sgd.epoch(
-                    *(
-                        grid.cell_starts,
-                        grid.users,
-                        grid.items,
-                        grid.values,
-                        grid.weights,
-                        rng.permutation(grid.n_bands),
-                    ),
-                    rate,
-                    _BIAS_RATE_SHARE * rate * self.biases,
-                    reg * (1 - self.l1_ratio),
-                    reg * self.l1_ratio / 2,
-                    form.users.rows,
-                    form.items.rows,
-                    user_biases,
-                    item_biases,
-                    squared_errors,
-                    n_threads,
-                )
-                mean_error = squared_errors.sum() / total_weight
-                if mean_error < 2 * max(mean_square, 1):
+                rate = first_rate / 2**back_offs / (1 + (epoch / _HALF_RATE_EPOCH) ** 1.5)
+                shift = int(rng.integers(grid.n_bands))
+                mean_error = descent.epoch(rate, reg * (1 - self.l1_ratio), reg * self.l1_ratio / 2, shift) / total_weight
+                if mean_error < 2 * mean_square:
                     break
-                epoch, back_offs = 0, back_offs + 1
+                descent, epoch, back_offs = Descent(problem, grid, start), 0, back_offs + 1
                 if back_offs > _MAX_BACK_OFFS:
                     raise DivergenceError("SGD diverged at every rate that it tried: lower learning_rate")
             epoch += 1
-            form.users.biases[:], form.items.biases[:] = user_biases[:, 0], item_biases[:, 0]
             previous, rmse = rmse, math.sqrt(mean_error)
             metrics = {"train_rmse": rmse * problem.unit, "reg": reg, "learning_rate": rate}
-            yield Sweep(form, relative_change(previous, rmse, floor=1), metrics, may_stop and epoch >= _HALF_RATE_EPOCH)
+            change = relative_change(previous, rmse, floor=1)
+            yield Sweep(descent.form, change, metrics, may_stop and epoch >= _HALF_RATE_EPOCH)
 
 
-def _descent_state(problem: Problem, start: Start) -> tuple[Form, np.ndarray, np.ndarray]:
-    """A copy of the starting form, and each side's (bias, its penalty for one rating) as the kernel takes them."""
+class _Pacing:
+    """One side's biases, rates and penalties, laid out as the kernel's `Scalars`."""
 
-    def paired(side: Side, weights: np.ndarray, penalty: float) -> np.ndarray:
-        shares = np.divide(penalty, weights, out=np.zeros_like(weights), where=weights > 0)
-        return np.column_stack([side.biases, shares]).astype(problem.dtype)
+    def __init__(self, side: Side, weights: np.ndarray, mean_weight: float, bias_penalty: float) -> None:
+        self.scalars = np.zeros((len(side), 4), side.rows.dtype)
+        self.scalars[:, 0] = side.biases
+        # A row with many ratings takes many steps an epoch, and at the full rate would mostly follow their noise.
+        self.paces = ((1 + weights / mean_weight / _PACE_COUNT) ** -_PACE_POWER).astype(side.rows.dtype)
+        self.bias_penalties = (bias_penalty / np.where(weights > 0, weights, 1)).astype(side.rows.dtype)
 
-    form = copy.deepcopy(start.form)
-    user_penalty, item_penalty = start.bias_penalties or (0.0, 0.0)
-    return (
-        form,
-        paired(form.users, problem.user_weights, user_penalty),
-        paired(form.items, problem.item_weights, item_penalty),
-    )
+    def set_rate(self, rate: float, bias_share: float, l2: float) -> None:
+        self.scalars[:, 1] = rates = np.float32(rate) * self.paces
+        for column, decay in ((2, bias_share * rates * self.bias_penalties), (3, rates * np.float32(l2))):
+            self.scalars[:, column] = decay / (1 + decay)  # a proximal step, which no penalty can overshoot
+
+
+class Descent:
+    """One attempt at a descent, on a copy of the starting form."""
+
+    def __init__(self, problem: Problem, grid: Grid, start: Start) -> None:
+        self.grid, self.form = grid, copy.deepcopy(start.form)
+        mean_weight = problem.user_weights.sum() / len(grid)
+        user_penalty, item_penalty = start.bias_penalties or (0.0, 0.0)
+        self.users = _Pacing(self.form.users, problem.user_weights, mean_weight, user_penalty)
+        self.items = _Pacing(self.form.items, problem.item_weights, mean_weight, item_penalty)
+        self.bias_share = _BIAS_RATE_SHARE if start.bias_penalties else 0.0
+        self.n_threads = min(grid.n_bands, threads(problem.n_jobs, len(grid) * max(self.form.rank, 16) / 2))
+
+    def epoch(self, rate: float, l2: float, l1: float, first_shift: int) -> float:
+        """Returns the sum of the squared errors met on the way."""
+        grid, form = self.grid, self.form
+        squared_errors = np.zeros(grid.n_bands**2)
+        for pacing in (self.users, self.items):
+            pacing.set_rate(rate, self.bias_share, l2)
+        sgd.epoch(
+            grid.cell_starts, grid.users, grid.items, grid.values, grid.weights, grid.n_bands, first_shift,
+            self.bias_share, l1, form.users.rows, form.items.rows, self.users.scalars, self.items.scalars, squared_errors, self.n_threads,
+        )
+        form.users.biases[:], form.items.biases[:] = self.users.scalars[:, 0], self.items.scalars[:, 0]
+        return float(squared_errors.sum())
