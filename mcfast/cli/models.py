@@ -12,8 +12,13 @@ import click
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 _NOT_FROM_THE_SHELL = ("warm_start",)  # a command always starts afresh
 _COMMON_HELP = {
+    "rank": "the number of factors.",
+    "reg": "the strength of the penalty, or auto.",
+    "biases": "whether to fit a mean and a bias for each user and item.",
+    "bias_reg": "the strength of the penalty on the biases, or auto.",
+    "tol": "the gain below which to stop; 0 makes exactly --max-iter sweeps.",
     "max_iter": "the most sweeps to make.",
-    "dtype": "float32 or float64.",
+    "dtype": "the precision: float32 or float64.",
     "n_jobs": "the number of threads; -1 is all cores.",
     "random_state": "the seed.",
     "verbose": "whether to show progress.",
@@ -52,7 +57,8 @@ class ModelCommand(click.Command):
         return [*super().get_params(ctx), *self._model_options]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, params in (("Options", super().get_params(ctx)), ("Model", self._model_options)):
+        own = [param for param in super().get_params(ctx) if isinstance(param, click.Option)]
+        for title, params in (("Options", own), ("Model", self._model_options)):
             with formatter.section(title):
                 formatter.write_dl([record for param in params if (record := param.get_help_record(ctx))])
 

@@ -88,6 +88,9 @@ REFUSED = [
     ("1,10,881250949\n2,10,891717742\n", "may hold values or times"),
     ("1,10,4,2\n2,10,3,1\n", "more than one column may hold the values"),
     ("0.5,1.5,2\n1,2.5,3\n", "does not look like an id"),
+    (",10,4\n" + BODY[9:], "line 1 may be a header or data"),
+    ("user,a,b\nann,1,\nbob,2,4\nTotal,3,4\n", "the last row, 'Total', sums up"),
+    ("user,a,b,Average\nann,1,,1\nbob,2,4,3\n", "the last column, 'Average', sums up"),
     ("ann,Alien\nbob,Dune\n", "may be a header or data"),
     ((CLEAN + "Zoë,1,1\n").encode("latin-1"), "line 6 is not utf-8 text.*encoding="),
     (b"\x1f\x8b\x08broken", "cannot be unpacked"),
@@ -208,6 +211,7 @@ def test_a_long_file_is_judged_by_all_of_its_rows(saved):
         ("user,Alien,Dune\nann,5,\n007,,0\n", [("ann", "Alien", 5), ("007", "Dune", 0)]),
         ("Our club\n;Alien;Dune\nann;4,5;\nbob;;1\n", [("ann", "Alien", 4.5), ("bob", "Dune", 1)]),
         ("user,20,10\n7,5,\n8,,1\n", [(7, 20, 5), (8, 10, 1)]),
+        ("Dune,Alien,User\n,5,ann\n1,,bob\n", [("ann", "Alien", 5), ("bob", "Dune", 1)]),
         (",0,1\n0,5,\n1,,1\n", [(0, 0, 5), (1, 1, 1)]),
     ],
 )
@@ -216,6 +220,8 @@ def test_wide_files_are_recognised(saved, content, expected):
 
 
 def test_wide_files_on_request(saved):
+    with pytest.warns(UserWarning, match="'note' holds text"):
+        assert len(read_ratings(saved("user,a,note\nann,1,new\nbob,2,old\n"), wide=True)) == 2
     assert triples(read_ratings(saved("1,99,3\n99,5,99\n"), wide=True, missing=99)) == [(0, 0, 1), (0, 2, 3), (1, 1, 5)]
     with pytest.raises(ValueError, match="line 3: the value 9 is outside"):
         read_ratings(saved("user,a,b,c\nann,1,2,3\nbob,,9,\n"), scale=(1, 5))

@@ -30,6 +30,8 @@ GAP_WORDS = (
     ".",
     "\u2013",
 )
+# Digits that a float would spoil: a leading zero, or more of them than it holds.
+SPOILED_AS_FLOAT = r"\s*(0\d+|-?\d{16,})\s*"
 _PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _ANY_NUMBER = re.compile(
     r"[-+\u2212]?[.,]?\d([.,'\u2019\xa0\u202f]?\d| \d{3})*\.?([eE][-+]?\d+)?|[-+]?(?i:inf(inity)?)"

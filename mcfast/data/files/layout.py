@@ -168,13 +168,19 @@ class _Sample:
         corner, *cells = row.cells[: _used_width(row.cells)]
         if not cells or not all(cells) or len(set(cells)) < len(cells):
             return False
-        if not corner:
-            return all(other.cells[0] for other in below)
         if not self.wide and len(cells) < 2:
             return False
+        if not corner:
+            if not all(other.cells[0] for other in below):
+                return False
+            if self.wide or cells == [str(j) for j in range(len(cells))]:
+                return True
+            raise _unclear(row)  # it may be a rating whose user is missing
         words = [j for j in self.numeric if j < len(row.cells) and not is_number(row.cells[j])]
         if any(not is_gap(row.cells[j]) for j in words):
-            return self.wide or words == [0]
+            if not self.wide and words == [0]:
+                raise _unclear(row)
+            return self.wide
         numbered = [corner, *cells] if is_number(corner) else cells
         if not self.wide or not all(cell.isdecimal() for cell in numbered) or len(numbered) < 2:
             return False

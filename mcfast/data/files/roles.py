@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from mcfast.data.columns import find_columns, is_label_name, role_of
-from mcfast.data.files.cells import is_gap, is_number
+from mcfast.data.columns import find_columns, is_label_name, plain_name, role_of
+from mcfast.data.files.cells import SPOILED_AS_FLOAT, is_gap, is_number
 from mcfast.data.files.sheet import Sheet
 
 # Unix time from 1973 on, or the beginning of a date.
@@ -74,19 +74,41 @@ def _holds_times(cells: list[str]) -> bool:
     return 2 * sum(_TIME.match(cell) is not None for cell in cells) > len(cells)
 
 
+def label_column(sheet: Sheet) -> int | None:
+    """The column that labels a wide table's rows, if there is one."""
+    cells = [cell for cell in sheet.sampled(0) if not is_gap(cell)]
+    if sheet.header_rows and is_label_name(sheet.names[0]):
+        return 0
+    if not _holds_numbers(cells) or any(re.fullmatch(SPOILED_AS_FLOAT, cell) for cell in cells):
+        return 0 if cells else None
+    if sheet.header_rows:
+        return next((k for k, name in enumerate(sheet.names) if plain_name(name) in ("user", "userid")), None)
+    numbers = [int(cell) for cell in cells if cell.isdecimal()]
+    numbered = len(numbers) == len(cells) >= 20 and numbers == sorted(set(numbers)) and numbers[-1] <= 2 * len(numbers)
+    return 0 if numbered else None
+
+
+def _holds_numbers(cells: list[str]) -> bool:
+    return 2 * sum(map(is_number, cells)) >= len(cells) > 0
+
+
 def looks_wide(sheet: Sheet) -> bool:
     """Whether the sheet can hardly be anything but one user a row and one item a column."""
-    if len(sheet.names) < 3 or any(role_of(name) in ("user", "item", "value") for name in sheet.names[1:]):
+    if len(sheet.names) < 3 or {"user", "item"} <= set(map(role_of, sheet.names)):
         return False
-    labels, cells = sheet.sampled(0), [cell for row in sheet.sample for cell in row[1:] if not is_gap(cell)]
-    if not cells or sum(map(is_number, cells)) < 0.95 * len(cells):
+    at = label_column(sheet)
+    others = [k for k in range(len(sheet.names)) if k != at and _is_used(sheet, k)]
+    names = [sheet.names[k] for k in others]
+    # Among hundreds of columns, one may be named like a role by chance.
+    if len(names) < 100 and any(role_of(name) in ("user", "item", "value") or is_label_name(name) for name in names):
         return False
-    n_used = sum(_is_used(sheet, k) for k in range(1, len(sheet.names)))
-    if not sheet.header_rows:
-        return n_used >= 9
-    labelled = is_label_name(sheet.names[0]) or not any(map(is_number, labels))
-    if labelled and len(set(labels)) < len(labels):
+    filled = [cells for k in others if (cells := [cell for cell in sheet.sampled(k) if not is_gap(cell)])]
+    numeric = [cells for cells in filled if _holds_numbers(cells)]
+    if len(numeric) < max(2, 0.75 * len(filled)):
         return False
-    numbered = all(is_number(str(name)) for name in sheet.names[1 : n_used + 1])
-    has_gaps = len(cells) < n_used * len(labels)
-    return n_used >= 9 or (labelled and (numbered or has_gaps or sheet.names[0] == "") and len(labels) > 1)
+    if at is not None and len(set(sheet.sampled(at))) < len(sheet.sample) and len(names) < 9:
+        return False
+    has_gaps = any(len(cells) < len(sheet.sample) for cells in numeric)
+    numbered = all(is_number(str(name)) for name in names)
+    labelled = bool(sheet.header_rows) and at is not None and len(sheet.sample) > 1
+    return len(names) >= 9 or (labelled and (has_gaps or numbered or sheet.names[0] == ""))

@@ -1,5 +1,6 @@
 """`read_table`: wide tables with gaps, and tables of side features."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -9,18 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcfast.data.columns import find_column, is_label_name
-from mcfast.data.files.cells import is_gap, is_number, is_text, matches, unguard_formulas
+from mcfast.data.columns import find_column, is_label_name, plain_name
+from mcfast.data.files.cells import SPOILED_AS_FLOAT, is_text, matches, unguard_formulas
 from mcfast.data.files.formats import open_file, open_sheet
 from mcfast.data.files.ids import read_ids
 from mcfast.data.files.layout import Expectation
 from mcfast.data.files.numbers import NotNumbers, read_numbers
 from mcfast.data.files.options import FileOptions, FilePath
+from mcfast.data.files.roles import label_column
 from mcfast.data.files.sheet import Sheet
 from mcfast.errors import RowError
 
-# Digits that a float would spoil: a leading zero, or more of them than it holds.
-_SPOILED_AS_FLOAT = r"\s*(0\d+|-?\d{16,})\s*"
 _CODE = r"[A-Z\d]*([A-Z]\d|\d[A-Z])[A-Z\d]*"
 
 
@@ -39,7 +39,7 @@ def read_table(
     Parameters
     ----------
     index : the name or position of the column of row labels, or False for none. By default it is the first column,
-        if that has no gaps or repeats, and holds text or is named like an id.
+        if that has no gaps or repeats, and holds text, numbers the rows or is named like an id.
     text : columns to keep as text, whatever they hold.
     options : as for `read_ratings`.
     """
@@ -48,11 +48,11 @@ def read_table(
     with open_file(path, options) as data, open_sheet(data, options, expected) as sheet:
         columns = _used_columns(sheet)
         as_text = {_position(sheet, "text", name) for name in text}
-        at = None if index is False else 0 if index is None or index is True else _position(sheet, "index", index)
+        at = label_column(sheet) if index is None else None if index is False else _position(sheet, "index", index)
         labels = None
-        if at is not None and at in columns and (index is not None or _holds_labels(sheet)):
+        if at is not None and at in columns:
             ids = read_ids(columns[at], np.empty(0, object) if sheet.typed and is_text(columns[at]) else None)
-            labels = pd.Index(np.asarray(ids), name=_column_labels(sheet, [at])[0] if sheet.header_rows else at)
+            labels = pd.Index(_as_array(ids), name=_column_labels(sheet, [at])[0] if sheet.header_rows else at)
             if index is None and (labels.hasnans or not labels.is_unique):
                 labels = None
             else:
@@ -62,6 +62,8 @@ def read_table(
         cells = [_text(column) if k in as_text else _numbers_or_text(sheet, k, column) for k, column in columns.items()]
         frame = pd.DataFrame(dict(enumerate(cells)), index=labels)
         frame.columns = _column_labels(sheet, list(columns))
+        if labels is not None:
+            _refuse_totals(labels, frame.select_dtypes(float).to_numpy(), "row")
         return frame
 
 
@@ -69,8 +71,8 @@ def read_matrix(sheet: Sheet, known_users: np.ndarray | None, known_items: np.nd
     """A sheet with one user a row and one item a column, as a frame of numbers labelled with their ids."""
     columns = _used_columns(sheet)
     users = None
-    if 0 in columns and _holds_labels(sheet):
-        users = pd.Index(np.asarray(read_ids(columns.pop(0), known_users)))
+    if (at := label_column(sheet)) is not None and at in columns:
+        users = pd.Index(_as_array(read_ids(columns.pop(at), known_users)))
         if (wrong := users.isna() | users.duplicated()).any():
             problem = "is empty" if users.isna()[wrong.argmax()] else f"{users.tolist()[wrong.argmax()]!r} is repeated"
             raise RowError(int(wrong.argmax()), f"the row's label {problem}")
@@ -81,14 +83,17 @@ def read_matrix(sheet: Sheet, known_users: np.ndarray | None, known_items: np.nd
         try:
             values[k] = _numbers(sheet, k, column)
         except NotNumbers as error:
-            if values or error.share < 0.9:  # only descriptions next to the labels are passed over
+            if error.share < 0.9:
                 raise
+            warnings.warn(f"the column {sheet.names[k]!r} holds text, and was left out", stacklevel=2)
     if not values:
         raise ValueError("the table has no column of numbers")
     frame = pd.DataFrame(np.column_stack(list(values.values())), index=users)
     if sheet.header_rows:
         names = pa.chunked_array([[str(sheet.names[k]) for k in values]])
         frame.columns = pd.Index(np.asarray(read_ids(names, known_items)))
+    _refuse_totals(frame.index, frame.to_numpy(), "row")
+    _refuse_totals(frame.columns, frame.to_numpy().T, "column")
     return frame
 
 
@@ -97,6 +102,13 @@ def _warn_of_empty_records(sheet: Sheet) -> None:
     if sheet.has_empty_record():
         message = "a wholly empty row was left out, so later rows have moved up; to keep such a row, write NA in it"
         warnings.warn(message, stacklevel=3)
+
+
+def _as_array(ids: Any) -> np.ndarray:
+    if isinstance(ids, pd.Categorical) and ids.isna().any():
+        return ids.astype(object)  # as floats, large integers would lose digits
+    labels = np.asarray(ids)
+    return labels.astype(np.int64) if labels.dtype == np.int32 else labels
 
 
 def _position(sheet: Sheet, option: str, wanted: str | int) -> int:
@@ -113,12 +125,13 @@ def _used_columns(sheet: Sheet) -> dict[int, pa.ChunkedArray]:
     return columns
 
 
-def _holds_labels(sheet: Sheet) -> bool:
-    cells = [cell for cell in sheet.sampled(0) if not is_gap(cell)]
-    if bool(sheet.header_rows) and is_label_name(sheet.names[0]):
-        return True
-    spoiled = matches(pa.array(cells, pa.string()), _SPOILED_AS_FLOAT)
-    return 2 * sum(map(is_number, cells)) < len(cells) or bool(spoiled.any())
+def _refuse_totals(labels: pd.Index, values: np.ndarray, what: str) -> None:
+    """A last row that is called a total and adds up is a spreadsheet's summary, which would pass for data."""
+    if len(labels) < 3 or not re.fullmatch(r"(grand)?totals?|sum|mean|average|avg", plain_name(labels[-1])):
+        return
+    sums, counts = np.nansum(values[:-1], axis=0), np.maximum(np.sum(~np.isnan(values[:-1]), axis=0), 1)
+    if any(np.isclose(values[-1], summary, rtol=0.02).sum() * 2 > len(sums) for summary in (sums, sums / counts)):
+        raise ValueError(f"the last {what}, {labels[-1]!r}, sums up the others and is no data: take it out")
 
 
 def _column_labels(sheet: Sheet, positions: list[int]) -> pd.Index:
@@ -145,7 +158,7 @@ def _numbers_or_text(sheet: Sheet, position: int, column: pa.ChunkedArray) -> An
     if sheet.typed:
         countable = pa.types.is_floating(column.type) or (pa.types.is_integer(column.type) and sheet.style.missing)
         return _numbers(sheet, position, column).astype(float) if countable and not is_id else column.to_pandas().array
-    if is_id or matches(column, _SPOILED_AS_FLOAT).any():
+    if is_id or matches(column, SPOILED_AS_FLOAT).any():
         return _text(column)
     try:
         return _numbers(sheet, position, column)
