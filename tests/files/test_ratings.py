@@ -89,6 +89,7 @@ REFUSED = [
     ("1,10,4,2\n2,10,3,1\n", "more than one column may hold the values"),
     ("0.5,1.5,2\n1,2.5,3\n", "does not look like an id"),
     (",10,4\n" + BODY[9:], "line 1 may be a header or data"),
+    (",10,4\n" + BODY, "line 1: the user id is empty"),
     ("user,a,b\nann,1,\nbob,2,4\nTotal,3,4\n", "the last row, 'Total', sums up"),
     ("user,a,b,Average\nann,1,,1\nbob,2,4,3\n", "the last column, 'Average', sums up"),
     ("ann,Alien\nbob,Dune\n", "may be a header or data"),
@@ -136,11 +137,14 @@ def test_no_value_column_means_counts(saved):
         [0, -5, 7],
         [10**15, 2**63 - 1, 1],
         *([odd, "7"] for odd in ("007", "034545104X", "0x1F", "+7", "-0", "-07", "7.0", "1e3", str(2**63), "\u0667")),
-        ["NA", "null", "ann"],
+        ["ann", "NA", "null"],
     ],
 )
 def test_ids_are_integers_only_if_all_are_plain(saved, ids):
     assert read_ratings(saved(HEADER + "".join(f"{id_},1,3\n" for id_ in ids))).users.tolist() == ids
+    # The first rows suggest integers, and the last cell of the file must still be seen.
+    text = "rating,item,user\n" + "".join(f"3,{k},1\n" for k in range(300)) + f"3,300,{ids[0]}"
+    assert read_ratings(saved(text)).users.tolist()[-1] == ids[0]
 
 
 @pytest.mark.parametrize(

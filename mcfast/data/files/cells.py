@@ -1,15 +1,14 @@
 """What the readers of ids, numbers and times share: text cells in Arrow columns, and their spreadsheet guard."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike
-
-from mcfast._kernels import threads
 
 # How R, pandas, databases, spreadsheets and people write "no value", in lower case.
 GAP_WORDS = (
@@ -81,8 +80,21 @@ def first_row(wrong: np.ndarray, codes: np.ndarray) -> int:
     return int(wrong[codes].argmax())
 
 
+def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], n_cells: int) -> list[Any]:
+    """Map on Arrow's number of threads, if there are enough cells to pay for them. Arrow and NumPy release the GIL."""
+    if n_cells < 300_000:
+        return list(map(function, jobs))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, jobs))
+
+
+def as_array(column: pa.ChunkedArray, dtype: DTypeLike) -> np.ndarray:
+    """A column of numbers in NumPy, with NaN for null."""
+    return convert_chunks(column, lambda chunk: chunk.to_numpy(zero_copy_only=False), dtype)
+
+
 def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.ndarray], dtype: DTypeLike) -> np.ndarray:
-    """Convert a column piece by piece, on all cores if it is long: Arrow and NumPy release the GIL."""
+    """Convert a column piece by piece, straight into one array."""
     chunks = [chunk for chunk in column.chunks if len(chunk)]
     ends = np.cumsum([len(chunk) for chunk in chunks])
     out = np.empty(len(column), dtype)
@@ -90,11 +102,7 @@ def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.nda
     def fill(k: int) -> None:
         out[ends[k] - len(chunks[k]) : ends[k]] = convert(chunks[k])
 
-    if len(column) < 200_000:
-        list(map(fill, range(len(chunks))))
-    else:
-        with ThreadPoolExecutor(threads()) as pool:
-            list(pool.map(fill, range(len(chunks))))
+    in_parallel(fill, range(len(chunks)), len(column))
     return out
 
 

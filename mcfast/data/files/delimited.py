@@ -5,14 +5,16 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from mcfast.data.files.cells import is_gap, is_number, mask
+from mcfast.data.files.cells import in_parallel, is_gap, is_number, is_text, mask
 from mcfast.data.files.layout import Expectation, Row, common_width
 from mcfast.data.files.options import FileOptions
 from mcfast.data.files.sheet import TextSheet, first_rows, is_blank
@@ -23,6 +25,8 @@ _SEPARATORS = ("\t", "::", ";", ",", "|", " ")
 # Both parsers split at one byte, so this one stands in for a longer separator.
 _STAND_IN = "\x1f"
 _HEAD_BYTES = 1 << 17
+_SCAN_BYTES = 1 << 19
+_MINUS_ZERO = re.compile(rb"-0(?!\.)")
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -48,15 +52,32 @@ class DelimitedSheet(TextSheet):
         return _split(self._data, self._sep, skip, quoted=self._quoted)
 
     def read(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
-        aligned = self._sep == " " and pc.match_substring_regex(as_cell(self._data), r"(^|\s) | (\s|$)")[0].as_py()
-        if self._tight and not aligned:  # to Arrow, a run of spaces would be many separators
+        if self._suits_arrow:
             with suppress(pa.ArrowInvalid):  # rows of another width: the slow reader accepts them or names the line
-                return self._read_with_arrow(positions)
+                return self._read_with_arrow(dict.fromkeys(positions, pa.string()))
         return super().read(positions)
+
+    def read_as(self, positions: Sequence[int], types: Sequence[pa.DataType]) -> list[pa.ChunkedArray]:
+        if any(map(pa.types.is_integer, types)) and _may_hide_digits(self._data, self._start, self._sep):
+            types = [pa.string() if pa.types.is_integer(type_) else type_ for type_ in types]
+        if self._suits_arrow:
+            with suppress(pa.ArrowInvalid):
+                return self._read_with_arrow(dict(zip(positions, types, strict=True)))
+        return self.read(positions)
+
+    @cached_property
+    def _start(self) -> int:
+        return _offset_of_line(self._data, self.lines_above)
+
+    @cached_property
+    def _suits_arrow(self) -> bool:
+        """Arrow takes a run of spaces for many separators, and a quote after padding for part of the cell."""
+        aligned = self._sep == " " and pc.match_substring_regex(as_cell(self._data), r"(^|\s) | (\s|$)")[0].as_py()
+        return self._tight and not aligned
 
     def has_empty_record(self) -> bool:
         sep = rf"\x{ord(self._sep):02x}"
-        body = as_cell(self._data, _offset_of_line(self._data, self.lines_above))
+        body = as_cell(self._data, self._start)
         return pc.match_substring_regex(body, rf"[\r\n]{sep}+[\r\n][\s{sep}]*[^\s{sep}]")[0].as_py()
 
     def _check_quotes(self, skip: int) -> None:
@@ -75,19 +96,18 @@ class DelimitedSheet(TextSheet):
         else:  # files with tabs or bars are often written with no quoting at all
             self._quoted, self._tight = False, True
 
-    def _read_with_arrow(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
-        columns = self._parse(positions)
+    def _read_with_arrow(self, types: dict[int, pa.DataType]) -> list[pa.ChunkedArray]:
+        columns = self._parse(types)
         blank = _blank_rows(columns)
-        if blank is not None and len(positions) < len(self.names):
-            blank = _blank_rows(self._parse(range(len(self.names))))
+        if blank is not None and len(types) < len(self.names):
+            blank = _blank_rows(self._parse(dict.fromkeys(range(len(self.names)), pa.string())))
         return columns if blank is None else [column.filter(~blank) for column in columns]
 
-    def _parse(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
+    def _parse(self, types: dict[int, pa.DataType]) -> list[pa.ChunkedArray]:
         names = [str(k) for k in range(len(self.names))]
-        start = _offset_of_line(self._data, self.lines_above)
-        quoted = self._quoted and self._data.find(b'"', start) >= 0
+        quoted = self._quoted and self._data.find(b'"', self._start) >= 0
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(self._data)[start:]),
+            pa.BufferReader(pa.py_buffer(self._data)[self._start :]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 4096 * len(names))),
             pyarrow.csv.ParseOptions(
                 delimiter=self._sep,
@@ -96,8 +116,8 @@ class DelimitedSheet(TextSheet):
                 invalid_row_handler=lambda row: "skip" if is_blank(row.text.split(self._sep)) else "error",
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=[names[k] for k in positions],
+                column_types={names[k]: type_ for k, type_ in types.items()},
+                include_columns=[names[k] for k in types],
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,
@@ -129,28 +149,42 @@ def _split(data: Bytes, sep: str, skip: int, quoted: bool, strict: bool = False)
         raise ValueError(f"line {line} has a quote that does not close where its cell ends ({error})") from None
 
 
+class _Merit(NamedTuple):
+    """How well a separator splits the first rows. Earlier fields count for more."""
+
+    usable: bool = False  # most rows get the same number of cells
+    all_numbers: bool = False
+    likely: bool = False  # text often holds spaces and bars, so they need some number to show for themselves
+    not_space: bool = False
+    share: float = 0.0
+
+
 def _find_separator(data: Bytes, start: int) -> str:
-    """The separator that splits the most rows into the same number of cells."""
     head = data[start : start + _HEAD_BYTES]
     lines = head.splitlines(keepends=True)
     head = b"".join(lines[:-1] if len(head) == _HEAD_BYTES and len(lines) > 1 else lines)
-
-    def merit(sep: str) -> tuple[bool, bool, bool, float]:
-        text = head.replace(b"::", _STAND_IN.encode()) if sep == "::" else head
-        try:
-            rows = first_rows(_split(text, _STAND_IN if sep == "::" else sep, 0, quoted=sep in ",; "))
-        except ValueError:
-            return False, False, False, 0.0
-        width = common_width(rows)
-        even = [row.cells for row in rows if len(row.cells) == width > 1]
-        # Titles stand above the table, so only a separator that splits the later rows counts.
-        usable = 2 * sum(len(row.cells) == width > 1 for row in rows[len(rows) // 2 :]) >= len(rows) // 2 and bool(even)
-        numeric = usable and all(is_number(cell) or is_gap(cell) for cell in even[-1][:20])
-        return usable, numeric, sep != " ", len(even) / len(rows) if even else 0.0
-
-    merits = {sep: merit(sep) for sep in _SEPARATORS if sep.encode() in head}
+    merits = {sep: _merit(head, sep) for sep in _SEPARATORS if sep.encode() in head}
     best = max(merits, key=merits.__getitem__, default=",")
-    return "," if best == " " and not merits[best][0] else best
+    return "," if best == " " and not merits[best].usable else best
+
+
+def _merit(head: bytes, sep: str) -> _Merit:
+    if sep == "::":
+        head, sep = head.replace(b"::", _STAND_IN.encode()), _STAND_IN
+    try:
+        rows = first_rows(_split(head, sep, 0, quoted=sep in ",; " or head.lstrip().startswith(b'"')))
+    except ValueError:
+        return _Merit()
+    width = common_width(rows)
+    later = rows[len(rows) // 2 :]  # titles and the header stand above them
+    even = [row.cells[:20] for row in later if len(row.cells) == width]
+    if width == 1:
+        return _Merit()
+    numbers = [is_number(cell) for cells in even[-10:] for cell in cells if not is_gap(cell)]
+    n_even = sum(len(row.cells) == width for row in rows)
+    usable = 2 * len(even) >= len(later) and n_even >= min(2, len(rows))
+    all_numbers = usable and len(even) == len(later) and all(numbers)
+    return _Merit(usable, all_numbers, sep not in " |" or any(numbers), sep != " ", n_even / len(rows))
 
 
 def _is_well_quoted(text: pa.Array, sep: str, padding: str) -> bool:
@@ -159,11 +193,33 @@ def _is_well_quoted(text: pa.Array, sep: str, padding: str) -> bool:
     return pc.match_substring_regex(text, rf"\A(?:(?:{cell})[{ends}])*(?:{cell})\z")[0].as_py()
 
 
+def _may_hide_digits(data: Bytes, start: int, sep: str) -> bool:
+    """Whether any cell may be one of 007, 0x1F, +7 and -0, which Arrow must not take for plain integers."""
+    if re.match(rb"0[0-9xX]", data[start : start + 2]) or data.find(b"+", start) >= 0:
+        return True
+    if (first_minus := data.find(b"-", start)) >= 0 and _MINUS_ZERO.search(data, first_minus):
+        return True
+    characters = np.frombuffer(data, np.uint8)
+
+    def scan(at: int) -> bool:
+        piece = characters[at : at + _SCAN_BYTES + 2]
+        outside = piece < ord(".")  # line ends, padding, quotes and most separators
+        if sep > "-":
+            outside |= piece == ord(sep)
+        leading_zero = (piece[1:-1] == ord("0")) & outside[:-2]
+        leading_zero &= piece[2:] >= ord("0")
+        return bool((leading_zero > outside[2:] if sep > "-" else leading_zero).any())
+
+    return any(in_parallel(scan, range(start, len(data), _SCAN_BYTES), n_cells=len(data) // 8))
+
+
 def _blank_rows(columns: list[pa.ChunkedArray]) -> np.ndarray | None:
     """The rows in which all of these columns are empty, if there are any."""
+    if any(not is_text(column) and not column.null_count for column in columns):
+        return None
     blank = np.True_
     for column in columns:
-        blank = blank & mask(pc.utf8_is_space(column).fill_null(True))
+        blank = blank & mask(pc.utf8_is_space(column).fill_null(True) if is_text(column) else column.is_null())
         if not blank.any():
             return None
     return blank  # type: ignore[return-value]

@@ -9,7 +9,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcfast.data.files.cells import convert_chunks, distinct_cells, gaps_among, is_text, mask, matches, unguard_formulas
+from mcfast.data.files.cells import (
+    as_array,
+    convert_chunks,
+    distinct_cells,
+    gaps_among,
+    is_text,
+    mask,
+    matches,
+    unguard_formulas,
+)
 
 _PLAIN_INTEGER = "0|-?[1-9][0-9]*"
 
@@ -18,6 +27,8 @@ def read_ids(column: pa.ChunkedArray, known: np.ndarray | None = None) -> Any:
     """An integer array or a Categorical, in which empty ids are NaN. With `known`, ids take the type of those."""
     if not is_text(column):
         if known is None or (pa.types.is_integer(column.type) and known.dtype.kind == "i"):
+            if column.type in (pa.int32(), pa.int64()) and not column.null_count:
+                return as_array(column, column.type.to_pandas_dtype())
             exact = pd.ArrowDtype if column.null_count and pa.types.is_integer(column.type) else None
             return column.to_pandas(types_mapper=exact)
         column = column.cast(pa.string())
@@ -33,6 +44,13 @@ def read_ids(column: pa.ChunkedArray, known: np.ndarray | None = None) -> Any:
     new_codes[~empty] = kept
     codes = codes if np.array_equal(new_codes, np.arange(len(cells))) else new_codes[codes]
     return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=distinct.dtype), validate=False)
+
+
+def likely_type(sample: list[str], known: np.ndarray | None) -> pa.DataType:
+    """The type in which to try a column of ids whose first cells are these."""
+    if not all(cell.isdecimal() for cell in sample) or (known is not None and known.dtype.kind != "i"):
+        return pa.string()
+    return pa.int32() if max(map(len, sample), default=0) < 9 else pa.int64()
 
 
 def read_text_ids(column: pa.ChunkedArray) -> Any:

@@ -117,8 +117,7 @@ class _Sample:
         return 0 if certain else None
 
     def is_comment(self, row: Row) -> bool:
-        first = row.cells[0]
-        return first.startswith(("#", "%", "```")) and (len(row.cells) != self.width or first[1:2] in "# ")
+        return row.cells[0].startswith(("#", "%", "```")) and len(row.cells) != self.width
 
     def is_labels(self, row: Row) -> bool:
         """Whether the row has words where the table has numbers."""
@@ -166,35 +165,54 @@ class _Sample:
     def _are_numbered_columns(self, row: Row, below: list[Row]) -> bool:
         """A header of item numbers or years, as against a first row of data."""
         corner, *cells = row.cells[: _used_width(row.cells)]
-        if not cells or not all(cells) or len(set(cells)) < len(cells):
+        if not cells or not all(cells) or len(set(cells)) < len(cells) or (len(cells) < 2 and not self.wide):
             return False
-        if not self.wide and len(cells) < 2:
-            return False
+        labels = [other.cells[0] for other in below]
+        counts_from_zero = len(cells) > 1 and cells == [str(j) for j in range(len(cells))]
         if not corner:
-            if not all(other.cells[0] for other in below):
+            if not all(labels) or len(set(labels)) < len(labels):
                 return False
-            if self.wide or cells == [str(j) for j in range(len(cells))]:
+            if 0 in self.numeric and not all(cell.isdecimal() for cell in cells + labels):
+                return any(not is_number(cell) and not is_gap(cell) for cell in cells)
+            if counts_from_zero or (self.wide and 0 not in self.numeric) or (len(cells) > 4 and _rises(row)):
                 return True
-            raise _unclear(row)  # it may be a rating whose user is missing
-        words = [j for j in self.numeric if j < len(row.cells) and not is_number(row.cells[j])]
-        if any(not is_gap(row.cells[j]) for j in words):
+            raise _unclear(row)  # its first cell may just be missing
+        words = [j for j in self.numeric if _has_word(row, j) and not any(_has_word(other, j) for other in below)]
+        if words:
             if not self.wide and words == [0]:
                 raise _unclear(row)
             return self.wide
-        numbered = [corner, *cells] if is_number(corner) else cells
-        if not self.wide or not all(cell.isdecimal() for cell in numbered) or len(numbered) < 2:
+        if (
+            not self.wide
+            or len(cells) < 2
+            or not _rises(row)
+            or all(_rises(other) and all(other.cells) for other in below[:3])
+        ):
             return False
-        steps = {int(b) - int(a) for a, b in pairwise(numbered)}
-        if min(steps) <= 0 or (is_number(corner) and steps != {1}) or all(map(_rises, below[:3])):
+        if is_number(corner):
+            first = int(corner) if corner.isdecimal() else -1
+            consecutive = cells == [str(first + 1 + j) for j in range(len(cells))]
+            if not consecutive or (first in range(1, 1000) and len(cells) < 4):
+                return False
+        elif _stem(corner) in map(_stem, labels):
             return False
         seen = {cell.removesuffix(".0") for other in below for cell in other.cells[1:]}
-        if 2 * len(seen.intersection(cells)) > len(cells):
+        few = len(cells) < 5 and int(cells[0]) < 1000 and corner != "0"
+        if few or 2 * len(seen.intersection(cells)) > len(cells):
             raise _unclear(row)
         return True
 
 
+def _has_word(row: Row, position: int) -> bool:
+    return position < len(row.cells) and not is_number(row.cells[position]) and not is_gap(row.cells[position])
+
+
+def _stem(label: str) -> str:
+    return label.rstrip("0123456789")
+
+
 def _rises(row: Row) -> bool:
-    cells = row.cells[1:]
+    cells = row.cells[1 : _used_width(row.cells)]
     return all(cell.isdecimal() for cell in cells) and all(int(a) < int(b) for a, b in pairwise(cells))
 
 

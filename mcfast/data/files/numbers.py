@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcfast.data.cells import as_numbers
-from mcfast.data.files.cells import convert_chunks, distinct_cells, first_row, gaps_among, is_text, matches
+from mcfast.data.files.cells import as_array, convert_chunks, distinct_cells, first_row, gaps_among, is_text, matches
 from mcfast.errors import RowError
 
 _OTHER_MARK = {".": ",", ",": "."}
@@ -29,6 +29,11 @@ class NumberStyle:
     decimal: str | None  # None where the file has not shown it
     points_may_group: bool = False  # whether 1.234 may mean 1234, as in files with semicolons
     missing: tuple[str, ...] = ()  # further codes for "no value", in lower case
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a cell such as 1.234 means what it means to a program."""
+        return self.decimal == "." or (self.decimal is None and not self.points_may_group)
 
     @classmethod
     def of(cls, cells: Iterable[str], decimal: str | None, missing: Any, points_may_group: bool) -> "NumberStyle":
@@ -49,7 +54,12 @@ def _pattern(decimal: str) -> str:
 
 def read_numbers(column: pa.ChunkedArray, style: NumberStyle, what: str = "value") -> np.ndarray:
     """Floats with NaN in the gaps. `what` names a cell in errors."""
-    values = _from_text(column, style, what) if is_text(column) else as_numbers(column.to_pandas(), what)
+    if is_text(column):
+        values = _from_text(column, style, what)
+    elif column.type in (pa.float64(), pa.int64()):
+        values = as_array(column, np.float64)
+    else:
+        values = as_numbers(column.to_pandas(), what)
     for code in style.missing:
         with suppress(ValueError):
             values = np.where(values == float(code.replace(",", ".")), np.nan, values)
@@ -61,7 +71,7 @@ def _floats(cells: pa.Array) -> np.ndarray:
 
 
 def _from_text(column: pa.ChunkedArray, style: NumberStyle, what: str) -> np.ndarray:
-    if style.decimal == "." or (style.decimal is None and not style.points_may_group):
+    if style.is_plain:
         with suppress(pa.ArrowInvalid):
             return convert_chunks(column, _floats, np.float64)
     written, codes = distinct_cells(column)

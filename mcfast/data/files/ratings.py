@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mcfast.data.files.cells import in_parallel, is_number
 from mcfast.data.files.formats import is_matrix_market, open_file, open_sheet
-from mcfast.data.files.ids import read_ids, read_text_ids
+from mcfast.data.files.ids import likely_type, read_ids, read_text_ids
 from mcfast.data.files.layout import Expectation
 from mcfast.data.files.numbers import read_numbers
 from mcfast.data.files.options import FileOptions, FilePath
@@ -20,6 +21,7 @@ from mcfast.data.ratings import Ratings
 from mcfast.errors import RowError
 
 ColumnChoice = str | int | bool | None
+_SIDES = ("user", "item")
 
 
 def read_ratings(
@@ -90,7 +92,7 @@ def read_pairs(
     given = {"user": user, "item": item, "value": False, "time": time}
     with open_file(path, options) as data, open_sheet(data, options, _expectation(given, wide=False)) as sheet:
         columns = _read_roles(sheet, find_roles(sheet, given, values_optional=True), like, options)
-        for side in ("user", "item"):
+        for side in _SIDES:
             if (empty := np.asarray(pd.isna(columns[side]))).any():
                 raise RowError(int(empty.argmax()), f"the {side} id is empty")
             columns[side] = np.asarray(columns[side])
@@ -106,18 +108,28 @@ def _known_ids(like: Any, side: str) -> np.ndarray | None:
 
 
 def _read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions) -> dict[str, Any]:
-    read: dict[str, Any] = {}
-    columns = sheet.read(list(roles.values()))
-    for role, position in roles.items():
-        column = columns.pop(0)  # so that each column's text is freed as soon as it has been read
-        if role in ("user", "item"):
+    date_format = options.get("date_format")
+
+    def likely(role: str) -> pa.DataType:
+        sample = sheet.sampled(roles[role])
+        if role in _SIDES:
+            return likely_type(sample, _known_ids(like, role))
+        plain = sheet.style.is_plain and all(is_number(cell) or not cell for cell in sample)
+        return pa.float64() if plain and not (role == "time" and date_format) else pa.string()
+
+    def read(role: str) -> Any:
+        column = columns.pop(role)  # so that it is freed as soon as it has been read
+        if role in _SIDES:
             stays_text = sheet.typed and like is None and pa.types.is_string(column.type)
-            read[role] = read_text_ids(column) if stays_text else read_ids(column, _known_ids(like, role))
-        elif role == "time":
-            read[role] = read_times(column, sheet.style, options.get("date_format"), sheet.names[position])
-        else:
-            read[role] = read_numbers(column, sheet.style, role)
-    return read
+            return read_text_ids(column) if stays_text else read_ids(column, _known_ids(like, role))
+        if role == "time":
+            return read_times(column, sheet.style, date_format, sheet.names[roles[role]])
+        return read_numbers(column, sheet.style, role)
+
+    columns = dict(zip(roles, sheet.read_as(list(roles.values()), list(map(likely, roles))), strict=True))
+    arrays = dict(zip(roles, in_parallel(read, roles, len(columns["user"])), strict=True))
+    pa.default_memory_pool().release_unused()  # or it would stay beside the memory that the fit needs
+    return arrays
 
 
 def _from_wide(sheet: Sheet, like: Any, rules: dict[str, Any]) -> Ratings:

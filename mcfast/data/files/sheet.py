@@ -29,6 +29,10 @@ class Sheet(ABC):
     def place(self, row: int) -> str:
         """Where the user will find a row of the columns, as in "line 12"."""
 
+    def read_as(self, positions: Sequence[int], types: Sequence[pa.DataType]) -> list[pa.ChunkedArray]:
+        """As `read`, but the columns may come as these types where that is quicker and loses nothing of a cell."""
+        return self.read(positions)
+
     def has_empty_record(self) -> bool:
         """Whether a row of empty cells, as against an empty line, stands between the rows of data."""
         return False
