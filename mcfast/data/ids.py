@@ -108,6 +108,16 @@ class IdIndex:
             self._refuse_other_type(pd.unique(np.asarray(column[unknown], object)), side)
         return positions
 
+    def union(self, ids: Any, side: str = "id") -> IdIndex:
+        """The sorted index of these ids and the given ones."""
+        column = as_column(ids, f"{side}s")
+        new = column[self.look_up(column, side) < 0]
+        if not len(new):
+            return self
+        index, _ = IdIndex.encode(pd.Index(self.labels, tupleize_cols=False).append(pd.Index(new, tupleize_cols=False)))
+        index.positional = self.positional and np.array_equal(index.labels, np.arange(len(index)))
+        return index
+
     def restricted(self, used: np.ndarray) -> tuple[IdIndex, np.ndarray]:
         """Return the index of the ids marked in `used`, and the new position of each old one."""
         if self.positional or used.all():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -273,6 +274,17 @@ class Ratings:
         entries = SparseRows(indptr, indices, entries.values, len(item_index), entries.weights, entries.times)
         order = _order_among(self._order, keep)
         return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, order)
+
+    def reindexed(self, user_index: IdIndex, item_index: IdIndex) -> Ratings:
+        """The same ratings under indexes that hold more ids. The present ids must keep their order."""
+        if user_index is self.user_index and item_index is self.item_index:
+            return self
+        counts = np.zeros(len(user_index) + 1, np.int64)
+        counts[user_index.look_up(self.user_ids) + 1] = self.by_user.counts
+        columns, indices = item_index.look_up(self.item_ids), self.by_user.indices
+        indices = indices if columns[-1] == self.n_items - 1 else columns[indices]
+        entries = replace(self.by_user, indptr=counts.cumsum(), indices=indices, n_columns=len(item_index))
+        return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, self._order)
 
     def split(self, test_size: float = 0.1, random_state: int | None = 0) -> tuple[Ratings, Ratings]:
         """Return (train, test), with a random share (or number) of the ratings in test."""

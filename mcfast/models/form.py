@@ -41,6 +41,12 @@ class Side:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=padded(state["rows"]))  # pickling and copying lose the alignment
 
+    def __add__(self, more: Side) -> Side:
+        """These rows followed by more."""
+        extras = {name: np.concatenate([extra, more.extras[name]]) for name, extra in self.extras.items()}
+        rows = padded(np.concatenate([self.rows, more.rows]))
+        return Side(rows, np.concatenate([self.biases, more.biases]), self.unknown.copy(), extras)
+
     def take(self, positions: np.ndarray) -> Side:
         """A copy of these rows, with position -1 for an unknown id. Its extras are zero."""
         known = positions >= 0

@@ -15,8 +15,8 @@ from mcfast.models.parameters import Rule, flag, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.ridge import solve_rows
 
-CG_STEPS = 3
-# Up to this rank an exact solve costs little more than three steps of CG.
+CG_STEPS = 2  # with the preconditioner, a third changes the objective by under 0.1%
+# Up to this rank an exact solve costs little more than CG.
 _LARGEST_CHOLESKY_RANK = 16
 
 
@@ -40,7 +40,7 @@ class ALS(PenalisedFactors):
     reg : lambda. "auto" chooses it on held-out ratings (`reg_`), or from the data's shape where none are held out.
     scale_reg : multiply each row's lambda by its number of ratings (their total weight).
     biases, bias_reg : whether to fit mu and the biases, and their penalty, as in `Baseline`.
-    solver : "cholesky" solves each row exactly; "cg" takes three steps of conjugate gradients from the last solution.
+    solver : "cholesky" solves each row exactly; "cg" takes two steps of conjugate gradients from the last solution.
     validation_fraction : the share held out to find the best number of sweeps, which are then made on all ratings.
     tol : the least gain in held-out RMSE, in standard deviations, that counts; with none held out, the least relative
         fall of the objective. 0 makes exactly `max_iter` sweeps.

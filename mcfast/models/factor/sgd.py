@@ -102,7 +102,9 @@ class SGD(PenalisedFactors):
             while True:
                 rate = first_rate / 2**back_offs / (1 + (epoch / _HALF_RATE_EPOCH) ** 1.5)
                 shift = int(rng.integers(grid.n_bands))
-                mean_error = descent.epoch(rate, reg * (1 - self.l1_ratio), reg * self.l1_ratio / 2, shift) / total_weight
+                mean_error = (
+                    descent.epoch(rate, reg * (1 - self.l1_ratio), reg * self.l1_ratio / 2, shift) / total_weight
+                )
                 if mean_error < 2 * mean_square:
                     break
                 descent, epoch, back_offs = Descent(problem, grid, start), 0, back_offs + 1
@@ -150,8 +152,21 @@ class Descent:
         for pacing in (self.users, self.items):
             pacing.set_rate(rate, self.bias_share, l2)
         sgd.epoch(
-            grid.cell_starts, grid.users, grid.items, grid.values, grid.weights, grid.n_bands, first_shift,
-            self.bias_share, l1, form.users.rows, form.items.rows, self.users.scalars, self.items.scalars, squared_errors, self.n_threads,
+            grid.cell_starts,
+            grid.users,
+            grid.items,
+            grid.values,
+            grid.weights,
+            grid.n_bands,
+            first_shift,
+            self.bias_share,
+            l1,
+            form.users.rows,
+            form.items.rows,
+            self.users.scalars,
+            self.items.scalars,
+            squared_errors,
+            self.n_threads,
         )
         form.users.biases[:], form.items.biases[:] = self.users.scalars[:, 0], self.items.scalars[:, 0]
         return float(squared_errors.sum())

@@ -1,0 +1,136 @@
+"""Side features of users or items, in whatever form they come, as a numeric matrix.
+
+An encoding is a plain dictionary, so that it is saved with a model and applies to new users and items later.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from mcfast.data.cells import as_pandas, as_times, is_frame
+from mcfast.data.columns import role_of
+from mcfast.data.ids import IdIndex
+from mcfast.data.matrices import as_float_matrix
+
+Encoding = dict[str, Any]
+Matrix = Any  # a float32 array, or a CSR array where that is much smaller
+
+_LIMIT = 5.0  # in standard deviations: one wild value must not decide a prediction
+_DENSE_CELLS = 1 << 22
+
+
+@dataclass
+class Features:
+    ids: np.ndarray  # one for each row of the table
+    table: Any  # a pandas frame or a sparse matrix
+
+    @classmethod
+    def read(cls, features: Any, side: str, ids: np.ndarray) -> Features:
+        """A frame names its rows by its index or an id column. An array's rows follow `ids`, or are numbered by them."""
+        name = f"{side}_features"
+        if isinstance(features, pd.Series):
+            features = features.to_frame()
+        if not is_frame(features):
+            table = features if scipy.sparse.issparse(features) else pd.DataFrame(as_float_matrix(features))
+            n = table.shape[0]
+            if n == len(ids):
+                return cls(ids, table)
+            if ids.dtype.kind == "i" and ids.min() == 0 and ids.max() < n:
+                return cls(np.arange(n), table)
+            raise ValueError(f"{name} has {n:,} rows for {len(ids):,} {side}s: pass a frame indexed by id")
+        frame = as_pandas(features)
+        id_columns = [column for column in frame.columns if role_of(column) == side and str(column).lower() != "title"]
+        if id_columns and isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+            frame = frame.set_index(id_columns[0])
+        index, positions = IdIndex.encode(frame.index)
+        if positions.min(initial=0) < 0 or len(index) < len(positions):
+            raise ValueError(f"{name} must have one row for each id, but some ids are empty or repeated")
+        return cls(index.labels[positions], frame)
+
+    def learn_encoding(self) -> Encoding:
+        """Numbers and dates are standardised. Anything else is a label, or several ("Action|Comedy", or a list)."""
+        if scipy.sparse.issparse(self.table):
+            return {"width": self.table.shape[1]}
+        numeric = [name for name, column in self.table.items() if _is_numeric(column)]
+        numbers = pd.DataFrame(self._numbers(numeric))
+        labels = {name: _shared_labels(column) for name, column in self.table.items() if name not in set(numeric)}
+        return {
+            "numeric": numeric,
+            "means": numbers.mean().fillna(0).to_numpy(),
+            "deviations": numbers.std(ddof=0).replace(0, np.inf).fillna(np.inf).to_numpy(),
+            "with_gaps": numbers.isna().any().to_numpy(bool),
+            "labels": list(labels.items()),
+        }
+
+    def encode(self, encoding: Encoding, ids: np.ndarray) -> Matrix:
+        """A row for each of `ids`: zeros for one that the table lacks."""
+        matrix = self._encoded(encoding)
+        rows = IdIndex(self.ids.copy()).look_up(ids)
+        present = np.flatnonzero(rows >= 0)
+        shape = (len(ids), matrix.shape[0])
+        return scipy.sparse.csr_array((np.ones(len(present), np.float32), (present, rows[present])), shape) @ matrix
+
+    def _encoded(self, encoding: Encoding) -> Matrix:
+        if "width" in encoding:
+            matrix = scipy.sparse.csr_array(self.table, dtype=np.float32)
+            if matrix.shape[1] != encoding["width"] or not np.isfinite(matrix.data).all():
+                raise ValueError(f"the features must be {encoding['width']} columns of finite numbers")
+            return matrix
+        names = [*encoding["numeric"], *(name for name, _ in encoding["labels"])]
+        if absent := [name for name in names if name not in getattr(self.table, "columns", ())]:
+            raise ValueError(f"the features lack columns that the model was fitted with: {absent[:10]}")
+        numbers = self._numbers(encoding["numeric"])
+        scores = np.nan_to_num((numbers - encoding["means"]) / encoding["deviations"]).clip(-_LIMIT, _LIMIT)
+        dense = np.hstack([scores, np.isnan(numbers[:, encoding["with_gaps"]])], dtype=np.float32)
+        if not encoding["labels"]:
+            return dense
+        blocks = [_indicators(self.table[name], labels) for name, labels in encoding["labels"]]
+        matrix = scipy.sparse.hstack([scipy.sparse.csr_array(dense), *blocks], format="csr", dtype=np.float32)
+        return matrix.toarray() if np.prod(matrix.shape) < max(_DENSE_CELLS, 4 * matrix.nnz) else matrix
+
+    def _numbers(self, names: list[Any]) -> np.ndarray:
+        table = self.table[names].copy(deep=False)
+        for name in table.select_dtypes(["datetime", "datetimetz"]):
+            table[name] = as_times(table[name])
+        return as_float_matrix(table).astype(np.float64, copy=False)
+
+
+def feature_groups(encoding: Encoding) -> np.ndarray:
+    """For each encoded column, the number of the table's column that it came from."""
+    if "width" in encoding:
+        return np.zeros(encoding["width"], np.int64)
+    numeric, sizes = np.arange(len(encoding["numeric"])), [len(labels) for _, labels in encoding["labels"]]
+    labelled = len(numeric) + np.repeat(np.arange(len(sizes)), sizes)
+    return np.concatenate([numeric, numeric[encoding["with_gaps"]], labelled]).astype(np.int64)
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "biufM" or pd.api.types.infer_dtype(column) in ("integer", "floating", "decimal")
+
+
+def _cell_labels(column: pd.Series) -> list[set[str]]:
+    def labels(cell: Any) -> set[str]:
+        parts = cell.split("|") if isinstance(cell, str) else cell if pd.api.types.is_list_like(cell) else [cell]
+        return {str(part).strip() for part in parts if not pd.isna(part)} - {""}
+
+    return [labels(cell) for cell in column.tolist()]
+
+
+def _shared_labels(column: pd.Series) -> list[str]:
+    # A label of one row, such as a title, says nothing about any other.
+    counts = Counter(label for labels in _cell_labels(column) for label in labels)
+    return sorted(label for label, count in counts.items() if count > 1)
+
+
+def _indicators(column: pd.Series, labels: list[str]) -> scipy.sparse.csr_array:
+    place = {label: k for k, label in enumerate(labels)}
+    cells = [sorted(place[label] for label in cell if label in place) for cell in _cell_labels(column)]
+    indices = np.fromiter((k for cell in cells for k in cell), np.int64)
+    indptr = np.cumsum([0, *map(len, cells)])
+    return scipy.sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), (len(cells), len(labels)))
