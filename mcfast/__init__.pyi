@@ -10,4 +10,6 @@ from .models.choice import fit as fit
 from .models.factor import ALS as ALS
 from .models.factor import SGD as SGD
 from .models.factor import Baseline as Baseline
+from .models.factor import ImplicitALS as ImplicitALS
+from .models.factor import Popular as Popular
 from .models.storage import load as load

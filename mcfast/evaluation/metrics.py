@@ -1,15 +1,42 @@
 """How well a fitted model does on held-out data."""
 
+import math
 from typing import Any
 
+from mcfast._checks import check_number
 from mcfast.data.inputs import as_ratings
 from mcfast.models.base import Model
+from mcfast.models.ranking import DEFAULT_LENGTH, list_quality
 
 
-def evaluate(model: Model, test: Any, *, unknown: str | None = None) -> dict[str, float]:
-    """The "rmse" and "mae" of the model's predictions for `test`, weighted if that has weights.
+def evaluate(
+    model: Model,
+    test: Any,
+    n: int | None = None,
+    *,
+    threshold: float | None = None,
+    exclude_seen: bool = True,
+    unknown: str | None = None,
+) -> dict[str, float]:
+    """Measure a model on `test`, with that data's weights if it has any.
 
-    Pairs with a user or item that the model has not met are scored by its fallback, unless they are the majority: that
-    is refused. `unknown` is "baseline" to score them regardless, "nan" to skip them, or "raise".
+    A model of ratings gets "rmse" and "mae". With `n`, each test user's top `n` among all unseen items is measured too:
+    "precision", "recall", "ndcg", "map", "hit_rate" and "coverage". A model of counts gets only those (n=10).
+
+    Parameters
+    ----------
+    threshold : the least value that makes a test item relevant. By default all ratings are, and counts above zero.
+    exclude_seen : as in `recommend`. Turn it off where users come back to the same items.
+    unknown : pairs with a user or item that the model has not met are scored by its fallback, unless they are the
+        majority: that is refused. "baseline" scores them regardless and "raise" refuses any. "nan" leaves them out of
+        the errors; an unknown user then gets no list, and counts as a miss.
     """
-    return model._errors(as_ratings(test, kind=model.input_kind), unknown)
+    ratings, of_counts = as_ratings(test, kind=model.input_kind), model.input_kind == "counts"
+    check_number("n", n, 1, integer=True, also=[None])
+    check_number("threshold", threshold, -math.inf, also=[None])
+    if n is None and not of_counts:
+        if threshold is not None:
+            raise ValueError("threshold decides what a list should hold, so it needs the lists' length: pass n=10")
+        return model._errors(ratings, unknown)
+    lists = list_quality(model, ratings, n or DEFAULT_LENGTH, unknown, threshold, exclude_seen)
+    return lists if of_counts else model._errors(ratings, unknown) | lists

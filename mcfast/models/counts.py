@@ -1,0 +1,86 @@
+"""What the models of clicks, plays and purchases share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from mcfast.data.inputs import as_ratings
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.models.base import Model
+from mcfast.models.form import Form
+from mcfast.models.loop import Fit, Solver
+from mcfast.models.problem import Problem
+from mcfast.models.ranking import RankingFactors, held_out_ndcg, list_quality, plain_factors
+
+
+def _without_zeros(entries: SparseRows) -> SparseRows:
+    return entries if entries.values.all() else entries.select(entries.values != 0)
+
+
+def positive_counts(entries: SparseRows) -> SparseRows:
+    """The counts times their weights, without those that come to zero."""
+    if entries.values.min(initial=0) < 0:
+        raise ValueError(
+            f"a count cannot be negative, and {entries.values.min():g} is: leave out returns and refunds, or subtract "
+            "them beforehand. For ratings that can be negative, use a model of ratings"
+        )
+    values = entries.values if entries.weights is None else entries.values * entries.weights.astype(np.float64)
+    return _without_zeros(SparseRows(entries.indptr, entries.indices, values, entries.n_columns))
+
+
+class CountModel(Model):
+    """A model that ranks items from counts. A zero is no interaction, whether it is stored or not."""
+
+    input_kind = "counts"
+
+    def score(self, X: Any, y: Any = None, *, unknown: str | None = None) -> float:
+        """NDCG@10 on these counts. `unknown` is as in `mcfast.evaluate`."""
+        return list_quality(self, as_ratings(X, y, kind=self.input_kind), unknown=unknown)["ndcg"]
+
+    def _counts(self, ratings: Ratings) -> SparseRows:
+        counts = positive_counts(ratings.by_user)
+        if not len(counts):
+            raise ValueError("every count is zero, so there is nothing to learn from")
+        return counts
+
+    def _adopt(self, fit: Fit, ratings: Ratings) -> Self:
+        # Lists leave out what the kept ratings hold, and an item with a count of zero has not been seen.
+        entries = _without_zeros(ratings.by_user)
+        if entries is not ratings.by_user:
+            ratings = Ratings.from_parts(ratings.user_index, ratings.item_index, entries, ratings.kind, ratings.scale)
+        super()._adopt(fit, ratings)
+        self._set_fitted(replace(self.fitted, scale=None))  # scores are not on the scale of the values
+        return self
+
+    def _stop_at_best_lists(
+        self,
+        solver: Solver,
+        problem: Problem,
+        share: float,
+        seed: int,
+        patience: int,
+        factors: RankingFactors = plain_factors,
+    ) -> Fit:
+        """`Loop.stop_early`, judged by the NDCG of held-out entries."""
+
+        def measure(held_out: SparseRows, n_jobs: int | None) -> Callable[[Form], float]:
+            ndcg = held_out_ndcg(problem.source, held_out, factors, n_jobs)
+            return lambda form: -ndcg(form)
+
+        fit = self._loop().stop_early(solver, problem, share, seed, patience, measure)
+        for row in fit.history:
+            if "validation_rmse" in row:
+                row["validation_ndcg"] = -row.pop("validation_rmse") / problem.unit
+        return fit
+
+
+def use_average_user(form: Form, counts: SparseRows) -> None:
+    """Give users with no history, known or not, the mean of the others' factors, which ranks by popularity."""
+    active = counts.counts > 0
+    form.users.unknown[:] = (active / active.sum()).astype(form.dtype) @ form.users.rows
+    form.users.rows[~active] = form.users.unknown

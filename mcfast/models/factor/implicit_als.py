@@ -1,0 +1,241 @@
+"""Alternating least squares for clicks, plays and purchases."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast._kernels.padding import padded
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.models.counts import CountModel, positive_counts, use_average_user
+from mcfast.models.factor import one_class
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit, Sweep, relative_change
+from mcfast.models.parameters import Rule, draw_seed, flag, number, one_of
+from mcfast.models.problem import Problem
+
+# (c - 1) / alpha, from the counts and their median.
+_CONFIDENCES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    "damped": lambda counts, median: np.sqrt(np.log2(1 + counts / median)),
+    "log": lambda counts, median: np.log2(1 + counts / median),
+    "linear": lambda counts, _: counts,
+    "binary": lambda counts, _: np.ones_like(counts),
+}
+# The regression divides by c - 1 and squares it.
+_LEAST_EXCESS, _MOST_EXCESS = 1e-3, 1e12
+# Penalties as shares of the one at which pure noise would just be fitted with zero factors.
+_FIRST_SHARE, _STOPPING_SHARE, _USUAL_SHARE, _LEAST_SHARE, _DECAY = 1.6, 0.7, 0.45, 0.02, 0.86
+_PATIENCE = 3
+# Two steps suffice, because the preconditioner holds the shared Gram matrix exactly.
+_CG_STEPS = 2
+_LARGEST_CHOLESKY_RANK = 16
+
+
+class ImplicitALS(CountModel):
+    """Matrix factorisation of counts, in which every cell takes part (Hu, Koren and Volinsky, 2008).
+
+    With p_ui 1 where the count is positive and 0 elsewhere, and a confidence c_ui that is 1 elsewhere, it minimises
+
+        sum a_u b_i c_ui (p_ui - x_u . y_i)^2 + sum lambda_u a_u |x_u|^2 + sum lambda_i b_i |y_i|^2
+
+    where a_u and b_i are the row's number of positives over the mean number, to the power of -balance.
+
+    Parameters
+    ----------
+    rank : the number of factors. "auto" is 256, or fewer where users and items are very few or very many.
+    reg : lambda. "auto" chooses it on held-out counts (`reg_`), or from the data's shape where none are held out.
+    alpha : the confidence that a median count adds.
+    confidence : how c grows with a count r. With m the median count, c - 1 is alpha times sqrt(log2(1 + r / m))
+        for "damped", log2(1 + r / m) for "log", r for "linear" and 1 for "binary".
+    balance : how far to keep heavy users and popular items from ruling the loss. 0 weighs all alike, as the paper does.
+    scale_reg : multiply each row's lambda by the mean confidence of its cells (Rendle et al., 2021).
+    solver : "cholesky" solves each row exactly; "cg" takes two steps of conjugate gradients from the last solution.
+    validation_fraction : the share held out to find the best number of sweeps, which are then made on all counts.
+    tol : the least gain in held-out NDCG that counts; with none held out, the least relative fall of the objective.
+        0 makes exactly `max_iter` sweeps.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "rank": number(1, integer=True, also=["auto"]),
+        "alpha": number(0, strict=True),
+        "confidence": one_of(*_CONFIDENCES),
+        "balance": number(0, 1),
+        "scale_reg": flag,
+        "solver": one_of("auto", "cg", "cholesky"),
+    }
+    reg_: float
+    median_count_: float
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        reg: float | str = "auto",
+        *,
+        alpha: float = 2.0,
+        confidence: str = "damped",
+        balance: float = 0.4,
+        scale_reg: bool = True,
+        solver: str = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        validation_fraction: float = 0.1,
+        dtype: DTypeLike = "float32",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.rank = rank
+        self.reg = reg
+        self.alpha = alpha
+        self.confidence = confidence
+        self.balance = balance
+        self.scale_reg = scale_reg
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        counts, seed = self._counts(ratings), draw_seed(self.random_state)
+        median = float(np.median(counts.values[:: 1 + len(counts) // 200_000]))
+        problem = Problem(self._excess(counts, median, self.dtype), 0.0, 1.0, np.dtype(self.dtype), self.n_jobs)
+        fit = self._stop_at_best_lists(
+            lambda part, validated: self._sweeps(part, validated, seed),
+            problem,
+            self.validation_fraction,
+            seed,
+            _PATIENCE,
+            _for_ranking,
+        )
+        form = fit.form
+        spectrum, basis = one_class.eigenbasis(one_class.gram(form.items.rows, form.rank, self.n_jobs))
+        form.extras |= {"item_spectrum": spectrum, "item_basis": basis.copy()}
+        for side in (form.users, form.items):
+            one_class.unscale(side, side.extras["scales"])
+        use_average_user(form, counts)
+        fit.attributes = {"reg_": fit.history[-1]["reg"], "median_count_": median}
+        return fit
+
+    def _excess(self, counts: SparseRows, median: float, dtype: DTypeLike) -> SparseRows:
+        """The same entries, with c - 1 as their values."""
+        excess = self.alpha * _CONFIDENCES[self.confidence](counts.values, median)
+        if not excess.max(initial=0) < _MOST_EXCESS:
+            raise ValueError(f'a confidence of {excess.max():.0e} is too large: lower alpha or use confidence="log"')
+        return counts.with_values(np.maximum(excess, _LEAST_EXCESS, out=excess).astype(dtype, copy=False))
+
+    def _penalty_scales(self, excess: SparseRows, n_cells: float) -> np.ndarray:
+        """What each row's lambda is `reg` times."""
+        return 1 + self.scale_reg * excess.row_sums(excess.values, n_jobs=self.n_jobs) / n_cells
+
+    def _sweeps(self, problem: Problem, validated: bool, seed: int) -> Iterator[Sweep]:
+        excesses, n_jobs = (problem.by_user, problem.by_item), self.n_jobs
+        n_active = np.array([np.count_nonzero(excess.counts) for excess in excesses])
+        rank = _usual_rank(*n_active) if isinstance(self.rank, str) else self.rank
+        form = Form.zeros(problem.shape, rank, problem.dtype)
+        form.extras = {"n_active": n_active, "typical_counts": len(excesses[0]) / n_active}
+        sides = form.users, form.items
+        scales = [
+            one_class.row_scales(excess.counts, typical, self.balance)
+            for excess, typical in zip(excesses, form.extras["typical_counts"], strict=True)
+        ]
+        form.users.extras["scales"], form.items.extras["scales"] = scales
+        regressions = [one_class.as_regression(excesses[k], scales[k], scales[1 - k]) for k in (0, 1)]
+        penalty_scales = [self._penalty_scales(excesses[k], n_active[1 - k]) for k in (0, 1)]
+        edge = _start(form, regressions[0], seed, n_jobs) / math.sqrt(
+            penalty_scales[0].mean() * penalty_scales[1].mean()
+        )
+        exact = self.solver == "cholesky" or (self.solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK)
+        surplus, objective = one_class.loss_surplus(regressions[0]), math.inf
+
+        for reg, may_stop in self._penalties(edge, validated):
+            for k in (0, 1):
+                spectrum, basis = one_class.eigenbasis(one_class.gram(sides[1 - k].rows, rank, n_jobs))
+                for side in sides:
+                    one_class.rotate(side.rows, basis, n_jobs)
+                penalties = reg * penalty_scales[k]
+                loss = one_class.half_sweep(
+                    regressions[k], sides[k], sides[1 - k], spectrum, penalties, 0 if exact else _CG_STEPS, n_jobs
+                )
+            user_penalty = reg * (penalty_scales[0] @ np.einsum("ij,ij->i", form.users.rows, form.users.rows))
+            previous, objective = objective, loss - surplus + float(user_penalty)
+            change = relative_change(previous, objective, floor=1e-2 * surplus)
+            yield Sweep(form, change, {"objective": objective, "reg": reg}, may_stop)
+
+    def _penalties(self, edge: float, validated: bool) -> Iterator[tuple[float, bool]]:
+        """Each sweep's penalty, and whether the fit may stop there. Under validation it falls."""
+        if not isinstance(self.reg, str):
+            return itertools.repeat((float(self.reg), True))
+        if not validated:
+            return itertools.repeat((_USUAL_SHARE * edge, True))
+        shares = (max(_FIRST_SHARE * _DECAY**sweep, _LEAST_SHARE) for sweep in itertools.count())
+        return ((share * edge, share <= _STOPPING_SHARE) for share in shares)
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        form, k = self.fitted.form, int(side == "item")
+        excess = self._excess(positive_counts(entries), self.median_count_, np.float64)
+        scales = one_class.row_scales(excess.counts, form.extras["typical_counts"][k], self.balance)
+        other_scales, folded = other.extras["scales"], Side.zeros(entries.n_rows, form.rank, np.float64)
+
+        def scaled(rows: Any) -> np.ndarray:
+            return padded(other.rows[rows, : form.rank] * other_scales[rows, None], np.float64)
+
+        if other is form.items:
+            spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
+        else:
+            spectrum, basis = one_class.eigenbasis(one_class.gram(scaled(slice(None)), form.rank, self.n_jobs))
+        if len(excess):
+            touched, indices = np.unique(excess.indices, return_inverse=True)
+            excess = replace(excess, indices=indices.astype(np.int32), n_columns=len(touched))
+            near = Side.of(scaled(touched))
+            one_class.rotate(near.rows, basis, self.n_jobs)
+            penalties = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1 - k])
+            regression = one_class.as_regression(excess, scales, other_scales[touched])
+            one_class.half_sweep(regression, folded, near, spectrum, penalties, n_jobs=self.n_jobs)
+            one_class.rotate(folded.rows, basis.T, self.n_jobs)
+            one_class.unscale(folded, scales)
+        folded = Side.of(folded.rows[:, : form.rank], dtype=form.dtype)
+        folded.rows[scales == 0] = (form.users, form.items)[k].unknown
+        folded.extras["scales"] = scales
+        return folded
+
+
+def _usual_rank(n_users: int, n_items: int) -> int:
+    """The penalty, not the rank, limits the fit, so more factors cost only time and memory."""
+    affordable = 256 if n_users + n_items <= 30_000 else 128 if n_users + n_items <= 300_000 else 64
+    return int(max(1, min(affordable, n_users // 2, n_items // 2)))
+
+
+def _start(form: Form, regression: SparseRows, seed: int, n_jobs: int | None) -> float:
+    """Start the items at their popularity, plus noise. Returns the scale of penalties.
+
+    That is the spectral norm that the matrix of c t would have if it were noise, but well below its true norm, at
+    which all factors vanish.
+    """
+    assert regression.weights is not None
+    pulls = regression.values * regression.weights
+    popularity = regression.column_sums(pulls, n_jobs=n_jobs)
+    popularity /= np.linalg.norm(popularity)
+    top = float(np.linalg.norm(regression.row_sums(pulls, popularity, n_jobs)))
+    noise = math.sqrt(np.einsum("i,i", pulls, pulls, dtype=np.float64)) * float(np.sum(form.extras["n_active"] ** -0.5))
+    random = np.random.default_rng(seed).standard_normal(form.item_factors.shape, np.float32)
+    random[:, 0] = 2
+    form.item_factors[:] = random * (math.sqrt(top) / 4 * popularity[:, None])
+    return min(noise, top / 2)
+
+
+def _for_ranking(form: Form, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A user's own scale does not change that user's list, so only the items' must be undone."""
+    items = Side.of(form.item_factors)
+    one_class.unscale(items, form.items.extras["scales"])
+    return form.users.take(users).rows, items.rows[:, : form.rank]

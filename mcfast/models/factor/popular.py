@@ -1,0 +1,44 @@
+"""The same list for everybody."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.models.counts import CountModel, positive_counts
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit
+
+
+def _votes(entries: SparseRows) -> np.ndarray:
+    return np.where(entries.values > 0, 1.0 if entries.weights is None else entries.weights, 0.0)
+
+
+class Popular(CountModel):
+    """Scores an item by the share of users who have it: the list that any other model of counts has to beat.
+
+    The size of a count plays no part, so that one heavy user cannot lift an item. A row's weight is its vote's.
+    """
+
+    n_active_users_: int
+
+    def __init__(self, *, n_jobs: int | None = -1) -> None:
+        self.n_jobs = n_jobs
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        started = time.perf_counter()
+        n_active = int(np.count_nonzero(self._counts(ratings).counts))
+        shares = ratings.by_user.column_sums(_votes(ratings.by_user), n_jobs=self.n_jobs) / n_active
+        form = Form.of(np.ones((ratings.n_users, 1)), shares[:, None], np.float32)
+        form.users.unknown[0] = 1
+        return Fit(form, [{"seconds": time.perf_counter() - started}], attributes={"n_active_users_": n_active})
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        positive_counts(entries)  # refuses negative ones
+        factors = (
+            entries.row_sums(_votes(entries)) / self.n_active_users_ if side == "item" else np.ones(entries.n_rows)
+        )
+        return Side.of(factors[:, None], dtype=np.float32)
