@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mcfast.data.cells import as_times
-from mcfast.data.files.cells import convert_chunks, distinct_cells, first_row, gaps_among, is_text
+from mcfast.data.files.cells import convert_chunks, distinct_cells, first_row, gaps_among, is_text, mask, matches
 from mcfast.data.files.numbers import NotNumbers, NumberStyle, read_numbers
 from mcfast.errors import RowError
 
-_YEAR_LAST = r"^(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)(?P<rest>(?:[ T,].*)?)$"
-_HAS_DAY_AND_YEAR = r"^\d{4}\D\d\d?\D\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d\D+\d{4}"
+_YEAR_LAST = r"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)(?P<rest>(?:[ T,].*)?)"
+# The general parser would make up whatever a cell such as "12:30" or "May" lacks.
+_WHOLE_DATE = r"\d{4}\D\d\d?\D\d.*|\d{4}-\d\d|\d{8}T.*|.*\d.*[A-Za-z]{3}.*\d\d.*|.*[A-Za-z]{3}.*\d\D+\d{4}.*"
+_FORMS = ("ISO8601", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "mixed")  # the last is general, and slow
 _SPREADSHEET_DAY_OF_1970 = 25569
 
 
@@ -55,13 +58,14 @@ def _from_numbers(times: np.ndarray, name: Any) -> np.ndarray:
 def _from_dates(column: pa.ChunkedArray, style: NumberStyle, date_format: str | None) -> np.ndarray:
     cells, codes = distinct_cells(column)
     gaps = gaps_among(cells, style.missing)
-    texts = cells.to_pandas().mask(gaps)
-    if date_format is None:
-        texts = _year_first(texts, codes)
-        texts = texts.where(texts.str.contains(_HAS_DAY_AND_YEAR + r"|^\d{4}-\d\d$", na=False))
-    seconds = _parse(texts, date_format or "ISO8601")
-    if date_format is None and (left := np.isnan(seconds) & texts.notna().to_numpy()).any():
-        seconds[left] = _parse(texts[left], "mixed")  # month names, AM and PM: general, but one cell at a time
+    texts = cells if date_format else _year_first(cells, codes)
+    left = ~gaps if date_format else matches(texts, _WHOLE_DATE)
+    seconds = np.full(len(cells), np.nan)
+    for form in [date_format] if date_format else _FORMS:
+        if left.any():
+            dates = pd.to_datetime(texts.filter(left).to_pandas(), format=form, utc=True, errors="coerce")
+            seconds[left] = as_times(dates)
+            left &= np.isnan(seconds)
     if (wrong := np.isnan(seconds) & ~gaps).any():
         row = first_row(wrong, codes)
         advice = "give its form with date_format=, or read no times with time=False"
@@ -69,23 +73,21 @@ def _from_dates(column: pa.ChunkedArray, style: NumberStyle, date_format: str | 
     return seconds[codes]
 
 
-def _parse(texts: pd.Series, form: str) -> np.ndarray:
-    return as_times(pd.to_datetime(texts, format=form, utc=True, errors="coerce")).copy()
-
-
-def _year_first(texts: pd.Series, codes: np.ndarray) -> pd.Series:
+def _year_first(cells: pa.Array, codes: np.ndarray) -> pa.Array:
     """Respell 31/01/2024 and 01/31/2024 as 2024-01-31. The whole column shows whether days or months come first."""
-    parts = texts.str.extract(_YEAR_LAST).dropna(subset="year")
-    parts = parts[(parts["mark"] != "-") | (parts["year"].str.len() == 4)]  # 24-01-31 may begin with its year
-    if parts.empty:
-        return texts
-    first, second, year = (parts[name].astype(int) for name in ("first", "second", "year"))
-    day_first, month_first = (first > 12).any() or (parts["mark"] == ".").all(), (second > 12).any()
-    if day_first == month_first and (first != second).any():
-        place = parts.index[(second > 12 if month_first else first != second).argmax()]
+    # Not 24-01-31, which may begin with its year.
+    found = matches(cells, _YEAR_LAST) & ~matches(cells, r"\d\d-\d\d?-\d\d(\D.*)?")
+    if not found.any():
+        return cells
+    first, mark, second, year, rest = pc.extract_regex(cells.filter(found), f"^{_YEAR_LAST}$").flatten()
+    a, b, years = (part.cast(pa.int64()).to_numpy() for part in (first, second, year))
+    day_first, month_first = (a > 12).any() or mask(pc.equal(mark, ".")).all(), (b > 12).any()
+    if day_first == month_first and (a != b).any():
+        place = np.flatnonzero(found)[(b > 12 if month_first else a != b).argmax()]
         advice = 'give the form with date_format=, as in date_format="%d/%m/%Y"'
-        raise RowError(int((codes == place).argmax()), f"in {texts[place]!r} day or month may come first: {advice}")
-    day, month = (parts["first"], parts["second"]) if day_first else (parts["second"], parts["first"])
-    year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))  # as strptime reads %y
-    respelled = year.astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts["rest"].str.lstrip(",")
-    return respelled.reindex(texts.index).fillna(texts)
+        problem = f"in {cells[place].as_py()!r} day or month may come first: {advice}"
+        raise RowError(int((codes == place).argmax()), problem)
+    day, month = (pc.utf8_lpad(part, 2, "0") for part in ((first, second) if day_first else (second, first)))
+    years = years + np.select([years >= 100, years >= 69], [0, 1900], 2000)  # as strptime reads %y
+    dates = pc.binary_join_element_wise(pa.array(years).cast(pa.string()), month, day, "-")
+    return pc.replace_with_mask(cells, found, pc.binary_join_element_wise(dates, pc.utf8_ltrim(rest, ","), ""))
