@@ -41,6 +41,8 @@ def _as_option(match: re.Match[str]) -> str:
     name, value = match["name"], (match["value"] or "").strip('"')
     if match[0] in _FLAGS:
         return _FLAGS[match[0]]
+    if name == "n":
+        return f"-n {value}".strip()
     if name in _COLUMNS:
         return f"--{name}-column {value}".strip()
     if name in (*_WITH_VALUE.split(), "text", "index"):

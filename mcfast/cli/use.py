@@ -125,15 +125,31 @@ def predict(
 Examples:
   mcfast fit train.csv -o films.mcfast
   mcfast evaluate films.mcfast test.csv
+  mcfast evaluate films.mcfast test.csv -n 10 --threshold 4
 """
 )
 @model_argument
 @click.argument("test_file", metavar="TEST", type=INPUT_FILE)
+@click.option("-n", type=click.IntRange(1), help="Also score each user's list of this length.")
+@click.option("--threshold", type=float, help="The least value that makes a test item a hit.  [default: any]")
+@click.option("--include-seen", is_flag=True, help="Let the lists hold items that a user has rated.")
 @unknown_option
 @table_output
 @ratings_options
-def evaluate(model_file: str, test_file: str, unknown: str | None, output: str | None, reading: dict[str, Any]) -> None:
-    """Score a model on ratings that it was not fitted to."""
+def evaluate(
+    model_file: str,
+    test_file: str,
+    n: int | None,
+    threshold: float | None,
+    include_seen: bool,
+    unknown: str | None,
+    output: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """Score a model on ratings that it was not fitted to.
+
+    A model of ratings gets RMSE and MAE, and with -n also the measures of its lists. A model of counts gets only those.
+    """
     import pandas as pd
 
     import mcfast
@@ -143,9 +159,12 @@ def evaluate(model_file: str, test_file: str, unknown: str | None, output: str |
     trained_on = model.fitted.ratings
     kind = model.input_kind or (trained_on.kind if trained_on is not None and trained_on.kind == "counts" else None)
     test = mcfast.read_ratings(test_file, like=model, **{"kind": kind, **reading})
-    if test.kind == "counts" and kind is None and "kind" not in reading:
-        raise ValueError(f"{test_file} has no values to compare the predictions with")
-    scores = mcfast.evaluate(model, test, unknown=unknown)
+    lists_only = test.kind == "counts" and kind is None and "kind" not in reading
+    if lists_only and n is None:
+        raise ValueError(f"{test_file} has no values to compare the predictions with; -n 10 scores the lists")
+    scores = mcfast.evaluate(model, test, n, threshold=threshold, exclude_seen=not include_seen, unknown=unknown)
+    if lists_only:
+        scores = {name: score for name, score in scores.items() if name not in ("rmse", "mae")}
     if test.n_dropped:
         say(f"{test.n_dropped:,} incomplete rows were left out.")
     show(pd.DataFrame([scores]), output)

@@ -95,6 +95,17 @@ def test_evaluate_matches_python(run):
     Path("test.csv").write_text(f"7,{unseen[0]},4\n7,{unseen[1]},1\n")
     expected = mcfast.evaluate(model, mcfast.Ratings(["7", "7"], unseen, [4, 1]))
     assert table(run("evaluate m.mcfast test.csv")[1]).iloc[0].to_dict() == expected
+    expected = mcfast.evaluate(model, mcfast.Ratings(["7", "7"], unseen, [4, 1]), n=3, threshold=4)
+    assert table(run("evaluate m.mcfast test.csv -n 3 --threshold 4")[1]).iloc[0].to_dict() == pytest.approx(expected)
+    assert "rmse" not in table(run("evaluate m.mcfast test.csv -n 3 --value-column none")[1]).iloc[0]
+
+
+def test_a_model_of_counts_adds_up_repeats(run):
+    Path("plays.csv").write_text("user,song,plays\n1,a,2\n1,a,3\n2,a,1\n2,b,1\n")
+    assert run("fit plays.csv -o a.mcfast --model popular")[0] == 0
+    assert mcfast.load("a.mcfast").fitted.ratings.values.tolist() == [5, 1, 1]
+    Path("test.csv").write_text("1,b\n")
+    assert table(run("evaluate a.mcfast test.csv")[1])["recall"].tolist() == [1]
 
 
 def test_a_terminal_gets_a_table(run, monkeypatch):
