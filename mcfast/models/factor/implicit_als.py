@@ -20,6 +20,7 @@ from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, Sweep, relative_change
 from mcfast.models.parameters import Rule, draw_seed, flag, number, one_of
 from mcfast.models.problem import Problem
+from mcfast.models.touched import touched_columns
 
 # (c - 1) / alpha, from the counts and their median.
 _CONFIDENCES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
@@ -194,16 +195,14 @@ class ImplicitALS(CountModel):
             spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
         else:
             spectrum, basis = one_class.eigenbasis(one_class.gram(scaled(slice(None)), form.rank, self.n_jobs))
-        if len(excess):
-            touched, indices = np.unique(excess.indices, return_inverse=True)
-            excess = replace(excess, indices=indices.astype(np.int32), n_columns=len(touched))
-            near = Side.of(scaled(touched))
-            one_class.rotate(near.rows, basis, self.n_jobs)
-            penalties = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1 - k])
-            regression = one_class.as_regression(excess, scales, other_scales[touched])
-            one_class.half_sweep(regression, folded, near, spectrum, penalties, n_jobs=self.n_jobs)
-            one_class.rotate(folded.rows, basis.T, self.n_jobs)
-            one_class.unscale(folded, scales)
+        touched, excess = touched_columns(excess)
+        near = Side.of(scaled(touched))
+        one_class.rotate(near.rows, basis, self.n_jobs)
+        penalties = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1 - k])
+        regression = one_class.as_regression(excess, scales, other_scales[touched])
+        one_class.half_sweep(regression, folded, near, spectrum, penalties, n_jobs=self.n_jobs)
+        one_class.rotate(folded.rows, basis.T, self.n_jobs)
+        one_class.unscale(folded, scales)
         folded = Side.of(folded.rows[:, : form.rank], dtype=form.dtype)
         folded.rows[scales == 0] = (form.users, form.items)[k].unknown
         folded.extras["scales"] = scales

@@ -1,0 +1,185 @@
+"""One pass of EM for the two aspect models. The E step feeds the M step directly, so no posterior is ever stored.
+
+Users are updated in place. The items' statistics are added up apart for each block of users, and since the caller
+fixes the blocks, they do not depend on the threads.
+"""
+from cpython.time cimport perf_counter
+from cython.parallel cimport prange
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
+
+from basics cimport Scratch, allocate, block_start, index_address, own_scratch
+from vectors cimport (
+    LANES, LINE, add_multiple, address, clear, flush_subnormals, four_dots, greater, load, prefetch_row, real,
+    restore_subnormals, round_up, splat, store, total, vec,
+)
+
+
+cdef extern from "elementary.h" nogil:
+    vec logarithm(vec x)
+    vec exponential(vec x)
+
+cdef enum:
+    RUN = 64  # entries whose quotients and logarithms are taken together, while their items are in the cache
+    HELD_LINES = 4  # a user's sums stay in registers up to this width
+
+
+cdef struct Job:
+    const int64_t* indptr
+    const int32_t* indices
+    const real* values
+    const real* weights  # or NULL
+    int64_t n_entries
+    real* users
+    const real* items
+    int64_t width
+    bint gaussian
+    bint update_users
+
+
+def step(
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
+    bint gaussian, real[:, ::1] users, const real[:, ::1] items, bint update_users, real[:, :, ::1] item_sums,
+    double[::1] log_likelihoods, int n_threads,
+):
+    """Each entry's posterior V is proportional to its user's row times its density under each class.
+
+    For counts, an item's row is that density and `values` weigh the entries; `item_sums` gets sum value V / density.
+    If `gaussian`, an item has three rows (mean, h, g), the density is exp(g - h (value - mean)^2), and its three rows
+    of `item_sums` get the sums of weight V times 1, value - mean and its square.
+
+    With `update_users`, a user's row becomes the weighted sum of V. `item_sums` (or None) and `log_likelihoods` have
+    an element for each block.
+    """
+    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = log_likelihoods.shape[0], block
+    cdef Job job = Job(
+        &indptr[0], index_address(indices), address(values), address(weights), indices.shape[0], &users[0, 0],
+        &items[0, 0], users.shape[1], gaussian, update_users,
+    )
+    cdef real* sums = NULL
+    cdef int64_t n_sums = 0
+    if item_sums is not None:
+        sums, n_sums = &item_sums[0, 0, 0], item_sums.shape[1] * item_sums.shape[2]
+    cdef Scratch scratch
+    _owner = allocate(&scratch, n_threads, 2 * sizeof(real) * job.width)
+    cdef double started = perf_counter()
+    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        log_likelihoods[block] = step_block(
+            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks),
+            sums + block * n_sums, n_sums, <real*>own_scratch(&scratch),
+        )
+    return perf_counter() - started
+
+
+cdef double step_block(
+    Job job, int64_t first, int64_t last, real* item_sums, int64_t n_sums, real* scratch
+) noexcept nogil:
+    cdef unsigned mode = flush_subnormals()
+    cdef double log_likelihood = 0
+    cdef int64_t user
+    cdef real held[HELD_LINES * LINE]
+    if n_sums:
+        memset(item_sums, 0, n_sums * sizeof(real))
+    for user in range(first, last):
+        if job.gaussian:
+            log_likelihood += visit_user(&job, user, item_sums, scratch, scratch + job.width, job.width)
+        elif job.width == LINE:
+            log_likelihood += visit_user(&job, user, item_sums, held, NULL, LINE)
+        elif job.width == 2 * LINE:
+            log_likelihood += visit_user(&job, user, item_sums, held, NULL, 2 * LINE)
+        else:
+            log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, job.width)
+    restore_subnormals(mode)
+    return log_likelihood
+
+
+cdef inline double visit_user(
+    const Job* job, int64_t user, real* item_sums, real* own_sums, real* densities, int64_t width
+) noexcept nogil:
+    """`densities` is scratch for the Gaussian model, and NULL for counts."""
+    cdef real* x = job.users + user * width
+    cdef int64_t first = job.indptr[user], end = job.indptr[user + 1], n, j
+    cdef const real* weights = job.values if densities == NULL else job.weights
+    cdef real chances[RUN + LINE]
+    cdef real shares[RUN + LINE]
+    cdef vec logs, chance
+    cdef double log_likelihood = 0
+    clear(own_sums, width)
+    while first < end:
+        n = min(<int64_t>RUN, end - first)
+        for j in range(n):
+            shares[j] = 1 if weights == NULL else weights[first + j]
+        store(shares + n, splat(0))
+        if densities == NULL:
+            count_chances(job, first, n, x, item_sums, chances, width)
+        else:
+            for j in range(n):
+                chances[j] = add_rating(job, first + j, shares[j], x, item_sums, own_sums, densities, width)
+        store(chances + n, splat(1))
+        logs = splat(0)
+        for j in range(round_up(n, LANES) // LANES):
+            chance = greater(load(chances + j * LANES), splat(<real>1e-30))
+            logs = logs + load(shares + j * LANES) * logarithm(chance)
+            store(shares + j * LANES, load(shares + j * LANES) / chance)
+        log_likelihood += total(logs)
+        if densities == NULL:
+            add_counts(job, first, n, shares, x, item_sums, own_sums, width)
+        first += n
+    if job.update_users:
+        for j in range(width // LANES):
+            store(x + j * LANES, load(x + j * LANES) * load(own_sums + j * LANES))
+    return log_likelihood
+
+
+cdef inline void count_chances(
+    const Job* job, int64_t first, int64_t n, const real* x, const real* item_sums, real* chances, int64_t width
+) noexcept nogil:
+    cdef const real* rows[4]
+    cdef int64_t group, j, k
+    for group in range((n + 3) // 4):
+        for j in range(4):
+            k = first + min(4 * group + j, n - 1)
+            rows[j] = job.items + job.indices[k] * width
+        four_dots(x, rows, width, chances + 4 * group)
+
+
+cdef inline void add_counts(
+    const Job* job, int64_t first, int64_t n, const real* shares, const real* x, real* item_sums, real* own_sums,
+    int64_t width,
+) noexcept nogil:
+    cdef int64_t j, at
+    for j in range(n):
+        at = job.indices[first + j] * width
+        add_multiple(own_sums, shares[j], job.items + at, width)
+        if item_sums != NULL:
+            add_multiple(item_sums + at, shares[j], x, width)
+
+
+cdef inline real add_rating(
+    const Job* job, int64_t k, real weight, const real* x, real* item_sums, real* own_sums, real* densities,
+    int64_t width,
+) noexcept nogil:
+    """Returns the rating's density under the user's mixture."""
+    cdef int64_t v, at, start = 3 * job.indices[k] * width
+    cdef const real* item = job.items + start
+    cdef vec gap, part, mixture = splat(0)
+    if k + 4 < job.n_entries:
+        prefetch_row(job.items + 3 * job.indices[k + 4] * width, 3 * width)
+    for v in range(width // LANES):
+        at = v * LANES
+        gap = job.values[k] - load(item + at)
+        # Beyond eleven deviations all classes count as equally unlikely, and none underflows.
+        part = exponential(greater(load(item + 2 * width + at) - load(item + width + at) * gap * gap, splat(-60)))
+        store(densities + at, part)
+        mixture = mixture + load(x + at) * part
+    cdef real chance = total(mixture), share = weight / chance if chance > 0 else <real>0
+    add_multiple(own_sums, share, densities, width)
+    if item_sums != NULL:
+        for v in range(width // LANES):
+            at = start + v * LANES
+            gap = job.values[k] - load(job.items + at)
+            part = share * load(densities + v * LANES) * load(x + v * LANES)
+            store(item_sums + at, load(item_sums + at) + part)
+            store(item_sums + at + width, load(item_sums + at + width) + part * gap)
+            store(item_sums + at + 2 * width, load(item_sums + at + 2 * width) + part * gap * gap)
+    return chance
