@@ -12,6 +12,6 @@ from .models.factor import SGD as SGD
 from .models.factor import Baseline as Baseline
 from .models.factor import ImplicitALS as ImplicitALS
 from .models.factor import Popular as Popular
-from .models.storage import load as load
 from .models.probabilistic import PLSA as PLSA
 from .models.probabilistic import GaussianPLSA as GaussianPLSA
+from .models.storage import load as load

@@ -1,5 +1,9 @@
 """Models with a likelihood."""
-from mcfast.models.probabilistic.plsa import PLSA
-from mcfast.models.probabilistic.gaussian_plsa import GaussianPLSA
 
-__all__ = ["GaussianPLSA", "PLSA", ]
+from mcfast.models.probabilistic.gaussian_plsa import GaussianPLSA
+from mcfast.models.probabilistic.plsa import PLSA
+
+__all__ = [
+    "PLSA",
+    "GaussianPLSA",
+]

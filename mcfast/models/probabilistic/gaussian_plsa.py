@@ -23,8 +23,10 @@ from mcfast.models.problem import Problem
 from mcfast.models.touched import touched_columns
 
 # Priors, in ratings: of a user's variance, of a class's variance for an item, and of a user's mixture.
-_USER_VARIANCE_PRIOR, _ITEM_VARIANCE_PRIOR, _MIXTURE_PRIOR = 20.0, 200.0, 4.0
+_USER_VARIANCE_PRIOR, _ITEM_VARIANCE_PRIOR, _MIXTURE_PRIOR = 20.0, 200.0, 2.0
 _START_SPREAD = 0.1
+# As a share of what the biases leave. Stars are discrete, so a class could otherwise shrink to a point.
+_LEAST_NOISE = 0.1
 _FIRST_STOP, _PATIENCE = 40, 8
 _FOLD_IN_STEPS = 40
 
@@ -48,7 +50,7 @@ class GaussianPLSA(ClassMixture, Model):
 
     _rules: ClassVar[dict[str, Rule]] = {"tempering": number(0.1, 1), "reg": number(0, strict=True)}
     bias_reg_: tuple[float, float]
-    noise_: float  # the variance left by the biases, in units of `unit_`
+    noise_: float  # the variance within classes, in units of `unit_`
     spread_: float  # the variance left by the user biases alone
     unit_: float
 
@@ -96,7 +98,7 @@ class GaussianPLSA(ClassMixture, Model):
         biases, rank = BiasSystem(problem).estimate("auto"), self.rank
         centred = _less(problem.by_user, biases.users)
         spread = max(_squares(centred).sum() / problem.user_weights.sum(), 1e-6)
-        learned |= {"bias_reg_": (biases.user_penalty, biases.item_penalty), "noise_": biases.noise, "spread_": spread}
+        learned |= {"bias_reg_": (biases.user_penalty, biases.item_penalty), "spread_": spread}
         deviations = _deviations(centred, spread)
         step = Pass(_over(centred, deviations), rank, gaussian=True, for_items=True, n_jobs=self.n_jobs)
         problem.release()
@@ -106,11 +108,12 @@ class GaussianPLSA(ClassMixture, Model):
         items = self._prior_items(form.items, biases.items, biases.noise)
         shake = np.random.default_rng(seed).standard_normal(form.item_factors.shape, np.float32)
         form.item_factors[:] += _START_SPREAD * math.sqrt(biases.noise) * shake * (problem.item_weights > 0)[:, None]
-        objective = -math.inf
+        objective, noise = -math.inf, biases.noise
         for done in range(self.max_iter):
             previous, objective = objective, self._update_users(step, mixtures, self._densities(items, 1.0))
             objective /= self.tempering * problem.user_weights.sum()
-            self._update_items(items, step.item_sums(), biases.noise)
+            squares = self._update_items(items, step.item_sums(), noise)
+            learned["noise_"] = noise = max(squares / problem.user_weights.sum(), _LEAST_NOISE * biases.noise)
             np.multiply(mixtures, deviations[:, None], out=form.users.rows)
             name = "log_likelihood" if self.tempering == 1 else "tempered_log_likelihood"
             yield Sweep(form, relative_change(previous, objective, floor=1), {name: objective}, done >= _FIRST_STOP)
@@ -136,8 +139,8 @@ class GaussianPLSA(ClassMixture, Model):
         normalize_rows(mixtures)
         return objective
 
-    def _update_items(self, items: Side, sums: np.ndarray, noise: float) -> None:
-        """The mode under a normal-inverse-gamma prior. `sums` are moments about the present means."""
+    def _update_items(self, items: Side, sums: np.ndarray, noise: float) -> float:
+        """The mode under a normal-inverse-gamma prior, from moments about the present means. Returns the squares left."""
         counts, gaps, squares = (sums[k::3, : self.rank] for k in range(3))
         means = items.rows[:, : self.rank]
         prior_gaps = items.extras["biases"].astype(means.dtype)[:, None] - means
@@ -145,6 +148,7 @@ class GaussianPLSA(ClassMixture, Model):
         squares = np.maximum(squares + self.reg * prior_gaps**2 - (counts + self.reg) * moves**2, 0)
         items.extras["variances"][:] = (squares + _ITEM_VARIANCE_PRIOR * float(noise)) / (counts + _ITEM_VARIANCE_PRIOR)
         means += moves
+        return float(squares.sum(dtype=np.float64))
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         form = self.fitted.form
