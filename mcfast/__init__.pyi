@@ -14,4 +14,9 @@ from .models.factor import ImplicitALS as ImplicitALS
 from .models.factor import Popular as Popular
 from .models.probabilistic import PLSA as PLSA
 from .models.probabilistic import GaussianPLSA as GaussianPLSA
+from .models.spectral import ADMM as ADMM
+from .models.spectral import APG as APG
+from .models.spectral import FPC as FPC
+from .models.spectral import PFBS as PFBS
+from .models.spectral import SoftImpute as SoftImpute
 from .models.storage import load as load

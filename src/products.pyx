@@ -22,6 +22,8 @@ cdef struct Job:
     const real* weights  # or NULL
     const real* left
     const real* right
+    const real* row_biases  # or NULL, together with
+    const real* column_biases
     int64_t width
     int64_t prefetch_until  # the entry from which to stop looking ahead
     real* residuals  # or NULL
@@ -40,7 +42,7 @@ def multiply(
     """product = the sparse matrix @ right."""
     cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = 16 * n_threads, block
     cdef Job job = Job(
-        &indptr[0], index_address(indices), address(values), NULL, NULL, &right[0, 0], right.shape[1],
+        &indptr[0], index_address(indices), address(values), NULL, NULL, &right[0, 0], NULL, NULL, right.shape[1],
         prefetch_limit(indices, right), NULL, &product[0, 0], NULL,
     )
     cdef double started = perf_counter()
@@ -94,17 +96,19 @@ cdef inline void multiply_strip(const Job* job, int64_t row, int64_t column, int
 
 def residuals(
     const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
-    const real[:, ::1] left, const real[:, ::1] right, real[::1] out, real[:, ::1] product, double[::1] squares,
-    int n_threads,
+    const real[:, ::1] left, const real[:, ::1] right, const real[::1] row_biases, const real[::1] column_biases,
+    real[::1] out, real[:, ::1] product, double[::1] squares, int n_threads,
 ):
-    """With E = weights * (values - left @ right') on the entries: out = E and product = E @ right, in one pass.
+    """With E = weights * (values - biases - left @ right') on the entries: out = E and product = E @ right.
 
-    `squares` gets each row's weighted sum of squared differences. `weights`, `out` and `product` may be None.
+    `squares` gets each row's weighted sum of squared differences. `weights`, the biases, `out` and `product` may be
+    None.
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = 16 * n_threads, block
     cdef Job job = Job(
         &indptr[0], index_address(indices), address(values), address(weights), &left[0, 0], &right[0, 0],
-        right.shape[1], prefetch_limit(indices, right), <real*>address(out), NULL, &squares[0],
+        address(row_biases), address(column_biases), right.shape[1], prefetch_limit(indices, right),
+        <real*>address(out), NULL, &squares[0],
     )
     if product is not None:
         job.product = &product[0, 0]
@@ -162,6 +166,8 @@ cdef inline void residual_group(
     four_dots(job.left + row * width, rows, width, errors)
     for j in range(count):
         difference = job.values[k + j] - errors[j]
+        if job.row_biases != NULL:
+            difference -= job.row_biases[row] + job.column_biases[job.indices[k + j]]
         errors[j] = difference if job.weights == NULL else job.weights[k + j] * difference
         squares[j] += errors[j] * difference
     for j in range(count, 4):

@@ -10,6 +10,8 @@ def residuals(
     weights: ndarray | None,
     left: ndarray,
     right: ndarray,
+    row_biases: ndarray | None,
+    column_biases: ndarray | None,
     out: ndarray | None,
     product: ndarray | None,
     squares: ndarray,

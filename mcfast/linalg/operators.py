@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from mcfast._checks import check_memory
+from mcfast._kernels import layout, threads
+from mcfast._kernels.padding import bits
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
 
@@ -65,9 +69,70 @@ class SparsePlusLowRank:
         return product
 
     def to_dense(self) -> np.ndarray:
+        m, n = self.shape
+        check_memory(4 * m * n * self.dtype.itemsize, f"factorising a dense {m:,} x {n:,} matrix")
         if self.left is None or self.right is None:
             dense = np.zeros(self.shape, self.dtype)
         else:
             dense = (self.left @ self.right.T).astype(self.dtype, copy=False)
         dense[self.by_row.rows(), self.by_row.indices] += self.by_row.values
         return dense
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    first: Operator
+    second: Operator
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.first.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.first.dtype
+
+    @property
+    def T(self) -> Sum:
+        return Sum(self.first.T, self.second.T)
+
+    def __matmul__(self, block: np.ndarray) -> np.ndarray:
+        return self.first @ block + self.second @ block
+
+    def to_dense(self) -> np.ndarray:
+        return to_dense(self.first) + to_dense(self.second)
+
+
+def to_dense(operator: Operator) -> np.ndarray:
+    return operator.to_dense() if isinstance(operator, SparsePlusLowRank | Sum) else np.asarray(operator)
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """The positions of some entries, for a solver that puts new values on them at every step."""
+
+    entries: SparseRows
+    n_jobs: int | None = -1
+
+    @cached_property
+    def _places(self) -> SparseRows:
+        """By column, with each entry's place in the row order as its value."""
+        entries = self.entries
+        places = np.arange(len(entries), dtype=np.uint32)
+        return SparseRows(entries.indptr, entries.indices, places, entries.n_columns).transposed(self.n_jobs)
+
+    @cached_property
+    def by_column(self) -> SparseRows:
+        """The entries themselves, with their values and weights."""
+        weights = None if self.entries.weights is None else self.transpose(self.entries.weights).values
+        return replace(self.transpose(self.entries.values), weights=weights)
+
+    def transpose(self, values: np.ndarray) -> SparseRows:
+        moved = np.empty_like(values)
+        layout.gather(bits(values), self._places.values, bits(moved), threads(self.n_jobs, 4 * len(values)))
+        return self._places.with_values(moved)
+
+    def operator(
+        self, values: np.ndarray, left: np.ndarray | None = None, right: np.ndarray | None = None
+    ) -> SparsePlusLowRank:
+        return SparsePlusLowRank(self.entries.with_values(values), self.transpose(values), left, right, self.n_jobs)

@@ -7,6 +7,8 @@ from mcfast._kernels import products, threads
 from mcfast._kernels.padding import LINE_BYTES, padded
 from mcfast.data.sparse import SparseRows
 
+Biases = tuple[np.ndarray, np.ndarray]  # of the rows and of the columns
+
 
 def empty_rows(n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
     """Uninitialised rows that start on a cache line, for a kernel or a matrix product to fill."""
@@ -39,29 +41,43 @@ def multiply(entries: SparseRows, block: np.ndarray, n_jobs: int | None = -1) ->
 
 
 def residuals(
-    entries: SparseRows, left: np.ndarray, right: np.ndarray, n_jobs: int | None = -1
+    entries: SparseRows, left: np.ndarray, right: np.ndarray, n_jobs: int | None = -1, biases: Biases | None = None
 ) -> tuple[np.ndarray, float]:
-    """Return (E, the weighted sum of squared differences), where E = weights * (values - left @ right')."""
+    """Return (E, the weighted sum of squared differences), where E = weights * (values - biases - left @ right')."""
     out = np.empty_like(entries.values)
-    return out, _residual_pass(entries, left, right, out, False, n_jobs)[1]
+    return out, _residual_pass(entries, left, right, biases, out, False, n_jobs)[1]
+
+
+def scores(cells: SparseRows, left: np.ndarray, right: np.ndarray, n_jobs: int | None = -1) -> np.ndarray:
+    """left @ right' at these cells."""
+    zeros = SparseRows(cells.indptr, cells.indices, np.zeros_like(cells.values), cells.n_columns)
+    out = residuals(zeros, left, right, n_jobs)[0]
+    return np.negative(out, out=out)
 
 
 def residual_product(
     entries: SparseRows, left: np.ndarray, right: np.ndarray, n_jobs: int | None = -1, out: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
     """As `residuals`, but return E @ right in E's place. E itself goes to `out`, if that is given."""
-    product, squares = _residual_pass(entries, left, right, out, True, n_jobs)
+    product, squares = _residual_pass(entries, left, right, None, out, True, n_jobs)
     return product[:, : right.shape[1]], squares
 
 
 def _residual_pass(
-    entries: SparseRows, left: np.ndarray, right: np.ndarray, out: np.ndarray | None, fused: bool, n_jobs: int | None
+    entries: SparseRows,
+    left: np.ndarray,
+    right: np.ndarray,
+    biases: Biases | None,
+    out: np.ndarray | None,
+    fused: bool,
+    n_jobs: int | None,
 ) -> tuple[np.ndarray, float]:
     if (len(left), len(right)) != entries.shape or left.shape[1] != right.shape[1]:
         raise ValueError(f"factors of shapes {left.shape} and {right.shape} do not suit a matrix of {entries.shape}")
     dtype = entries.values.dtype
     left, right = as_padded(left, dtype), as_padded(right, dtype)
     product, squares = empty_rows(len(left) * fused, right.shape[1], dtype), np.empty(len(left))
+    row_biases, column_biases = biases or (None, None)
     products.residuals(
         entries.indptr,
         entries.indices,
@@ -69,6 +85,8 @@ def _residual_pass(
         entries.weights,
         left,
         right,
+        row_biases,
+        column_biases,
         out,
         product if fused else None,
         squares,

@@ -5,6 +5,7 @@ A Gram matrix squares the condition number, so each function turns to LAPACK whe
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,10 @@ class SVD(NamedTuple):
     values: np.ndarray
     right: np.ndarray
 
+    @classmethod
+    def zero(cls, shape: tuple[int, ...], dtype: np.dtype) -> SVD:
+        return cls(np.zeros((shape[0], 0), dtype), np.zeros(0, dtype), np.zeros((shape[1], 0), dtype))
+
     @property
     def rank(self) -> int:
         return len(self.values)
@@ -31,6 +36,19 @@ class SVD(NamedTuple):
 
     def leading(self, rank: int) -> SVD:
         return SVD(self.left[:, :rank], self.values[:rank], self.right[:, :rank])
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two factors of equal weight, whose squared norms each equal the nuclear norm."""
+        roots = np.sqrt(self.values)
+        return self.left * roots, self.right * roots
+
+    def distance(self, left: np.ndarray, right: np.ndarray) -> float:
+        """The Frobenius distance to left @ right'. Taken in two orthogonal parts, it stays accurate when small."""
+        overlap = self.right.T @ right
+        inside = left @ overlap.T
+        inside -= self.left * self.values
+        outside = np.vdot(gram(left), gram(right - self.right @ overlap))
+        return math.sqrt(np.vdot(inside, inside) + max(outside, 0.0))
 
 
 def dense_svd(matrix: np.ndarray) -> SVD:
@@ -75,3 +93,12 @@ def tall_svd(block: np.ndarray) -> SVD:
     basis = orthonormal(transform(block, right[:, ::-1]))
     small = dense_svd(basis.T @ block)
     return SVD(transform(basis, small.left), small.values, small.right)
+
+
+def product_svd(left: np.ndarray, right: np.ndarray) -> SVD:
+    """The SVD of left @ right'."""
+    if left.shape[1] == 0:
+        return SVD.zero((len(left), len(right)), left.dtype)
+    left_basis, right_basis = orthonormal(left), orthonormal(right)
+    small = dense_svd((left_basis.T @ left) @ (right.T @ right_basis))
+    return SVD(transform(left_basis, small.left), small.values, transform(right_basis, small.right))

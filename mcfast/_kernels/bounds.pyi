@@ -1,0 +1,3 @@
+from numpy import ndarray
+
+def mark(left: ndarray, panels: ndarray, lower: ndarray, upper: ndarray, mask: ndarray, n_threads: int) -> float: ...

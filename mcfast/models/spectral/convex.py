@@ -1,0 +1,229 @@
+"""What the five solvers of the nuclear-norm problem share: the penalty's path, stopping and the certificate."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+from sklearn.base import clone
+
+from mcfast._kernels import single_threaded_blas
+from mcfast.data.inputs import as_ratings
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.linalg.shrinkage import METHODS, Shrinkage
+from mcfast.linalg.tall import product_svd
+from mcfast.models.base import Model
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit, Sweep
+from mcfast.models.parameters import Rule, draw_seed, number, one_of
+from mcfast.models.problem import Problem
+from mcfast.models.ridge import fold_in
+from mcfast.models.spectral.alternating import alternating_steps
+from mcfast.models.spectral.objective import Certificate, Objective, Point, Step
+from mcfast.models.spectral.path import choose_reg
+
+_ROUGH_TOL, _ROUGH_STEPS = 0.02, 100  # for the penalties along the path
+
+SHARED_PARAMETERS = """
+    reg : the nuclear norm's weight lambda, in the data's units. "auto" picks it on held-out entries; `reg_` holds it,
+        and `path_` the penalties that were tried.
+    rank : a cap on the rank. By default the penalty alone decides the rank.
+    biases : whether to fit the mean and a bias for each user and item beside the low-rank part.
+    bias_reg : the biases' ridge penalty, in ratings. "auto" estimates it as `Baseline` does.
+    svd : how to shrink singular values: "auto", "arpack", "randomized", "full" or "polar".
+    tol : the size of a step's fixed-point residual, relative to the penalty's gradient, at which to stop.
+    gap : a relative duality gap at which to stop instead. `gap_` reports it either way, beside `objective_`.
+    validation_fraction : the share of entries that `reg="auto"` holds out.
+"""
+
+
+class NuclearNormModel(Model):
+    """Minimises `Objective`. A subclass adds `_steps`."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "reg": number(0, strict=True, also=["auto"]),
+        "rank": number(1, integer=True, also=[None]),
+        "bias_reg": number(0, strict=True, also=["auto"]),
+        "gap": number(0, 1, strict=True, also=[None]),
+        "svd": one_of(*METHODS),
+    }
+    reg: float | str
+    rank: int | None
+    biases: Any
+    bias_reg: float | str
+    svd: str
+    gap: float | None
+    validation_fraction: float
+    dtype: DTypeLike
+    random_state: Any
+    reg_: float
+    bias_reg_: tuple[float, float] | None
+    objective_: float
+    gap_: float
+    capped_: bool
+    path_: pd.DataFrame
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__doc__:  # Python 3.13 and later strip a docstring's indentation
+            indented = "\n    Parameters\n" in cls.__doc__
+            cls.__doc__ = cls.__doc__.rstrip() + SHARED_PARAMETERS.replace("\n    ", "\n    " if indented else "\n")
+
+    def path(self, X: Any, y: Any = None, regs: Iterable[float] | None = None) -> Iterator[Self]:
+        """Yield a fitted copy of this model for each penalty, each started from the one before.
+
+        By default there are ten, falling by a fifth each from the largest that leaves a low-rank part.
+        """
+        self._check_parameters()
+        ratings = as_ratings(X, y, kind=self.input_kind)
+        if regs is None:
+            with single_threaded_blas():
+                objective = self._objective(self._problem(ratings), draw_seed(self.random_state))
+                regs = (objective.first.bound or 1.0) * objective.problem.unit * 0.8 ** np.arange(1, 11)
+        model = clone(self)
+        for reg in regs:
+            model.set_params(reg=reg, warm_start=True).fit(ratings)
+            yield copy.copy(model).set_params(warm_start=self.get_params()["warm_start"])
+
+    def _steps(self, point: Point, reg: float, shrink: Shrinkage) -> Iterator[Step]:
+        """The method itself, from a starting point."""
+        raise NotImplementedError
+
+    def _path_steps(self, point: Point, reg: float, shrink: Shrinkage) -> Iterator[Step]:
+        """Which penalty is best depends on the problem and not on its solver, so the quickest one finds it."""
+        return alternating_steps(point, reg, shrink)
+
+    def _problem(self, ratings: Ratings) -> Problem:
+        return Problem.standardized(ratings.by_user, self._has_rating_biases(), self.dtype, self.n_jobs)
+
+    def _objective(self, problem: Problem, seed: int) -> Objective:
+        return Objective(problem, self.bias_reg if self._has_rating_biases() else None, seed)
+
+    def _shrinkage(self, start: Point, method: str) -> Shrinkage:
+        shrink = Shrinkage(method, self.rank, start.objective.rng)
+        first = start.low_rank.right if start.low_rank.rank else start.objective.first.vector[:, None]
+        shrink.suggest(first.astype(start.objective.problem.dtype))
+        return shrink
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        problem, seed = self._problem(ratings), draw_seed(self.random_state)
+        objective, unit = self._objective(problem, seed), problem.unit
+        start, reg, path = self._start(objective, self._warm_form(ratings), seed)
+        shrink = self._shrinkage(start, self.svd)
+        run = Run(reg, shrink, self.tol, self.gap)
+        loop = replace(self._loop(), tol=math.inf)  # `Run` decides where it may stop
+        fit = loop.run(run.sweeps(self._steps(start, reg, shrink)))
+        certificate = run.certificate()
+        if self.gap is not None and certificate.gap > self.gap:
+            cause = f"rank={self.rank} caps the solution" if shrink.capped else f"max_iter={self.max_iter} was reached"
+            fit.converged, fit.shortfall = False, f"the gap is {certificate.gap:.2g}, because {cause}"
+        fit.form = run.point.form()
+        if not self._has_rating_biases():
+            fit.form.use_average_for_unknown(problem.user_weights, problem.item_weights)
+        fit.form.rescale(unit, problem.offset)
+        fit.attributes = {
+            "reg_": reg * unit if isinstance(self.reg, str) else float(self.reg),
+            "bias_reg_": objective.bias_penalties,
+            "objective_": certificate.value * unit * unit,
+            "gap_": certificate.gap,
+            "capped_": shrink.capped,
+            "path_": pd.DataFrame(
+                [(reg * unit, rank, rmse * unit) for reg, rank, rmse in path],
+                columns=["reg", "rank", "validation_rmse"],
+            ),
+        }
+        return fit
+
+    def _start(self, objective: Objective, warm: Form | None, seed: int) -> tuple[Point, float, list[Any]]:
+        """Return the starting point and the penalty in the problem's units, and the path that led to them."""
+        origin, unit = objective.origin(), objective.problem.unit
+        if warm is not None:
+            warm.rescale(1 / unit)
+            left, right = (factors.astype(self.dtype) for factors in (warm.user_factors, warm.item_factors))
+            biases = origin.biases
+            if biases is not None and warm.items.biases.any():
+                biases = warm.users.biases.astype(self.dtype), warm.items.biases.astype(self.dtype)
+            reg = self.reg_ if isinstance(self.reg, str) else self.reg
+            return Point(objective, product_svd(left, right).leading(self.rank or warm.rank), biases), reg / unit, []
+        if not isinstance(self.reg, str):
+            return origin, self.reg / unit, []
+        choice = choose_reg(
+            objective, lambda part: self._objective(part, seed), self._roughly, self.validation_fraction, seed
+        )
+        if choice.start is not None:
+            origin = Point(objective, choice.start.low_rank, choice.start.biases)
+        return self._roughly(origin, choice.reg), choice.reg, choice.path
+
+    def _roughly(self, start: Point, reg: float) -> Point:
+        shrink = self._shrinkage(start, "auto")
+        for count, step in enumerate(itertools.islice(self._path_steps(start, reg, shrink), _ROUGH_STEPS)):
+            if count and step.final and shrink.complete and relative_gradient(step, reg) < _ROUGH_TOL:
+                break
+        return step.point
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        bias_penalty = self.bias_reg_[side == "item"] if self.bias_reg_ else None
+        return fold_in(entries, other, self.fitted.form, self.reg_, bias_penalty, self.n_jobs)
+
+
+def relative_gradient(step: Step, reg: float) -> float:
+    """Beyond rounding, as a share of the penalty's own gradient, reg U V'. Short steps do not make it small."""
+    point, values = step.point, step.point.low_rank.values
+    size = float(np.linalg.norm(values)) + math.sqrt(len(point.objective.entries))
+    rounding = 8 * float(np.finfo(values.dtype).eps) * point.objective.lipschitz * size
+    return max(math.hypot(step.gradient, point.bias_gradient) - rounding, 0.0) / (reg * math.sqrt(len(values) or 1))
+
+
+class Run:
+    """Turns a solver's steps into the loop's sweeps, and lets it stop only at a point that ARPACK has checked."""
+
+    def __init__(self, reg: float, shrink: Shrinkage, tol: float, gap: float | None) -> None:
+        self.reg, self.shrink, self.tol, self.gap = reg, shrink, tol, gap
+        self._checked: Certificate | None = None
+        self._change = 1.0
+
+    def certificate(self) -> Certificate:
+        """Of the latest point. The norm in it need be no more accurate than the point is."""
+        if self._checked is None:
+            floor = 100 * float(np.finfo(self.point.objective.problem.dtype).eps)
+            tol = 0.03 if self.shrink.capped else min(max(self._change, floor), 0.03)
+            self._checked = self.point.objective.certify(self.point, self.reg, tol)
+        return self._checked
+
+    def sweeps(self, steps: Iterable[Step]) -> Iterator[Sweep]:
+        check_below, next_check = self.tol if self.gap is None else max(self.gap, self.tol), 0
+        for count, step in enumerate(steps, 1):
+            self.point, self._checked, self._change = step.point, None, relative_gradient(step, self.reg)
+            unit = step.point.objective.problem.unit
+            metrics = {"objective": step.value * unit * unit, "rank": step.point.low_rank.rank}
+            accepted = False
+            if step.final and self.shrink.complete and self.tol and self._change <= check_below and count >= next_check:
+                accepted, next_check = self._accepts(), count + 1 + count // 10
+                metrics["gap"] = self.certificate().gap
+            yield Sweep(_NO_FORM, self._change, metrics, may_stop=accepted)
+
+    def _accepts(self) -> bool:
+        certificate, rank = self.certificate(), self.point.low_rank.rank
+        if self.gap is not None and certificate.gap <= self.gap:
+            return True
+        if self.shrink.capped:
+            return self._change <= min(self.tol, self.gap or 1.0)
+        # Power steps can overlook a value that has just crossed the threshold.
+        excess = certificate.largest.beyond / self.reg - 1
+        if rank != self.shrink.rank and excess > 3 * max(self._change, min(self.tol, self.gap or 1.0)) * math.sqrt(
+            rank + 1
+        ):
+            self.shrink.add(certificate.largest.vector, rank)
+            return False
+        return self.gap is None
+
+
+_NO_FORM = Form.zeros((0, 0), 0, np.float64)  # nothing validates these sweeps, so only the last point is made a form

@@ -1,0 +1,83 @@
+"""The choice of the nuclear norm's penalty, on held-out entries along a warm-started path."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mcfast.models.loop import held_out_error
+from mcfast.models.problem import MAX_HELD_OUT, Problem
+from mcfast.models.spectral.objective import Objective, Point
+
+_RATIO, _QUICK_RATIO = 0.8, 0.5  # from one penalty to the next; the second while the error falls steeply
+_LEAST_SHARE = 1e-4  # of the first penalty, or of the norm of noise with the data's deviation
+_USUAL_SHARE = 0.05  # of the first penalty, where nothing can be held out
+_ENOUGH_HELD_OUT, _MAX_FOLDS = 150, 5
+
+
+class Choice(NamedTuple):
+    reg: float  # for all of the entries
+    start: Point | None  # a solution near it, for some of them
+    path: list[tuple[float, int, float]]  # each penalty's (reg, rank, held-out RMSE)
+
+
+def choose_reg(
+    whole: Objective,
+    objective_of: Callable[[Problem], Objective],
+    solve: Callable[[Point, float], Point],
+    share: float,
+    seed: int,
+) -> Choice:
+    """Lower the penalty until the held-out error stops falling. `solve(start, reg)` need only be rough."""
+    problem, n = whole.problem, len(whole.entries)
+    share = min(share, MAX_HELD_OUT / n)
+    points, errors_of, sizes = [], [], []
+    for fold in range(min(math.ceil(_ENOUGH_HELD_OUT / (share * n)), _MAX_FOLDS) if share * n >= 1 else 0):
+        drawn = problem.source.draw(share, (seed + fold) % 2**63)
+        weights = np.ones(n, bool) if whole.entries.weights is None else whole.entries.weights
+        if weights[drawn].any() and weights[~drawn].any():
+            points.append(objective_of(replace(problem, keep=~drawn)).origin())
+            errors_of.append(held_out_error(whole.entries.select(drawn), problem.n_jobs))
+            sizes.append(np.count_nonzero(drawn))
+    reg = max((point.objective.first.bound for point in points), default=0.0)
+    if not reg > 0:
+        return Choice(_USUAL_SHARE * whole.first.bound or 1.0, None, [])
+
+    def error() -> float:
+        squares = [measure(point.form()) ** 2 for measure, point in zip(errors_of, points, strict=True)]
+        return math.sqrt(np.average(squares, weights=sizes))
+
+    m, columns = problem.shape
+    least = _LEAST_SHARE * min(reg, whole.lipschitz * (math.sqrt(n / m) + math.sqrt(n / columns)))
+    regs, ranks, errors = [reg], [0], [error()]
+    start, idle, ratio = points[0], 0, _RATIO
+    while reg > least and idle < 2 and errors[-1] <= 1.001 * min(errors):
+        reg *= ratio
+        points = [solve(point, reg) for point in points]
+        regs.append(reg)
+        ranks.append(points[0].low_rank.rank)
+        errors.append(error())
+        if errors[-1] < min(errors[:-1]):
+            start = points[0]
+        idle = 0 if errors[-1] < 0.9999 * min(errors[:-1]) else idle + 1
+        # Once the error follows the penalty down in proportion, there is no minimum close by to step over.
+        ratio = _QUICK_RATIO if errors[-1] < ratio**0.4 * errors[-2] else _RATIO
+    # The norm of noise grows with the root of the number of entries.
+    growth = 1 / math.sqrt(1 - share)
+    path = [(reg * growth, rank, rmse) for reg, rank, rmse in zip(regs, ranks, errors, strict=True)]
+    return Choice(_lowest(regs, errors) * growth, start, path)
+
+
+def _lowest(regs: list[float], errors: list[float]) -> float:
+    """The bottom of the parabola through the best penalty and its neighbours, on a logarithmic scale."""
+    best = int(np.argmin(errors))
+    if not 0 < best < len(regs) - 1:
+        return regs[best]
+    near = slice(best - 1, best + 2)
+    logs = np.log(np.array(regs[near]) / regs[best])
+    curvature, slope, _ = np.polyfit(logs, np.array(errors[near]) / errors[best - 1] - 1, 2)
+    return regs[best] * math.exp(np.clip(-slope / (2 * curvature), logs[2], logs[0])) if curvature > 0 else regs[best]
