@@ -13,6 +13,7 @@ from .models.factor import Baseline as Baseline
 from .models.factor import ImplicitALS as ImplicitALS
 from .models.factor import Popular as Popular
 from .models.probabilistic import PLSA as PLSA
+from .models.probabilistic import BayesianMF as BayesianMF
 from .models.probabilistic import GaussianPLSA as GaussianPLSA
 from .models.spectral import ADMM as ADMM
 from .models.spectral import APG as APG

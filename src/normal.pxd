@@ -206,6 +206,27 @@ cdef inline void factorize(real* matrix, real* inverse_pivots, int64_t size, int
                 store(here + k * LANES, inverse * piece)
 
 
+cdef inline void invert_factor(
+    const real* factor, const real* inverse_pivots, int64_t size, int64_t step, real* lower
+) noexcept nogil:
+    """lower = the inverse of U', for the U of `factorize`. The matrix's inverse is lower' lower."""
+    cdef int64_t band, first, row, above, k
+    cdef vec piece
+    for row in range(round_up(size, TILE_ROWS)):
+        clear(lower + row * step, round_up(size, LANES))
+        lower[row * step + row] = 1
+    for band in range((size + TILE_ROWS - 1) // TILE_ROWS):
+        first = band * TILE_ROWS
+        if first:
+            add_band(TILE_ROWS, -1, lower + first * step, step, factor + first, step, lower, first, 0, first)
+        for row in range(first, min(first + TILE_ROWS, size)):
+            for k in range(row // LANES + 1):
+                piece = load(lower + row * step + k * LANES)
+                for above in range(first, row):
+                    piece = piece - factor[above * step + row] * load(lower + above * step + k * LANES)
+                store(lower + row * step + k * LANES, inverse_pivots[row] * piece)
+
+
 cdef inline real solve(
     const real* factor, const real* inverse_pivots, int64_t size, int64_t step, real* vector
 ) noexcept nogil:

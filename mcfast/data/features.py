@@ -32,7 +32,7 @@ class Features:
 
     @classmethod
     def read(cls, features: Any, side: str, ids: np.ndarray) -> Features:
-        """A frame names its rows by its index or an id column. An array's rows follow `ids`, or are numbered by them."""
+        """A frame names its rows by its index or an id column. An array's rows follow `ids` or are the ids."""
         name = f"{side}_features"
         if isinstance(features, pd.Series):
             features = features.to_frame()

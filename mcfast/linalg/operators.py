@@ -12,7 +12,7 @@ from mcfast._checks import check_memory
 from mcfast._kernels import layout, threads
 from mcfast._kernels.padding import bits
 from mcfast.data.sparse import SparseRows
-from mcfast.linalg.products import multiply
+from mcfast.linalg.products import empty_rows, multiply
 
 
 class Operator(Protocol):
@@ -136,3 +136,30 @@ class Pattern:
         self, values: np.ndarray, left: np.ndarray | None = None, right: np.ndarray | None = None
     ) -> SparsePlusLowRank:
         return SparsePlusLowRank(self.entries.with_values(values), self.transpose(values), left, right, self.n_jobs)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """diag(row_scales) @ operator @ diag(column_scales)."""
+
+    operator: Operator
+    row_scales: np.ndarray
+    column_scales: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.operator.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.operator.dtype
+
+    @property
+    def T(self) -> Scaled:
+        return Scaled(self.operator.T, self.column_scales, self.row_scales)
+
+    def __matmul__(self, block: np.ndarray) -> np.ndarray:
+        scaled = empty_rows(len(block), block.shape[1], self.dtype)
+        product = self.operator @ np.multiply(block, self.column_scales[:, None], out=scaled)
+        product *= self.row_scales[:, None]
+        return product

@@ -9,7 +9,7 @@ from mcfast.data.ratings import Ratings
 from mcfast.models import model_class
 from mcfast.models.base import Model
 
-DEFAULT_MODELS = {"ratings": "ALS", "counts": "ImplicitALS"}
+DEFAULT_MODELS = {"ratings": "BayesianMF", "counts": "ImplicitALS"}
 _DATA_OPTIONS = ("kind", "duplicates", "missing_ids", "scale", "weight")
 _FIT_OPTIONS = ("user_features", "item_features", "implicit")
 

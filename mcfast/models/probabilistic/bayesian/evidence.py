@@ -1,0 +1,42 @@
+"""Everything that inference asks of the entries. It sees them through this class alone, wherever they are kept."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mcfast.linalg.operators import Operator, SparsePlusLowRank
+from mcfast.models.biases import Biases, BiasSystem
+from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
+from mcfast.models.problem import Problem
+
+
+class Evidence:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.dtype = problem, problem.dtype
+        self.entries = {"user": problem.by_user, "item": problem.by_item}
+        self.counts = {side: entries.counts for side, entries in self.entries.items()}
+        self.weights = {"user": problem.user_weights, "item": problem.item_weights}
+
+    def biases(self) -> Biases:
+        return BiasSystem(self.problem).estimate("auto")
+
+    def pattern(self) -> Operator:
+        """The matrix with a 1 for each entry."""
+        ones = np.ones(len(self.entries["user"]), self.dtype)
+        by_user, by_item = (entries.with_values(ones) for entries in self.entries.values())
+        return SparsePlusLowRank(by_user, by_item, n_jobs=self.problem.n_jobs)
+
+    def residuals(self, user_biases: np.ndarray, item_biases: np.ndarray) -> Operator:
+        """The matrix of the entries less these biases."""
+        by_user, by_item = (
+            entries.with_values(entries.values - np.repeat(own, entries.counts) - other[entries.indices])
+            for entries, own, other in (
+                (self.entries["user"], user_biases, item_biases),
+                (self.entries["item"], item_biases, user_biases),
+            )
+        )
+        return SparsePlusLowRank(by_user, by_item, n_jobs=self.problem.n_jobs)
+
+    def update(self, side: str, own: Beliefs, other: Beliefs, prior_precisions: np.ndarray, noise: float) -> np.ndarray:
+        """`Beliefs.update` for all rows of a side."""
+        return own.update(self.entries[side], other, prior_precisions, noise, self.problem.n_jobs)

@@ -1,0 +1,145 @@
+"""Variational inference for `BayesianMF`, on values divided by their standard deviation."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mcfast.linalg.operators import Scaled
+from mcfast.linalg.svd import randomized_svd
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Sweep
+from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
+from mcfast.models.probabilistic.bayesian.evidence import Evidence
+from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures, pattern_sums
+from mcfast.models.probabilistic.bayesian.prior import Prior
+
+SIDES = ("user", "item")
+LEAST_NOISE = 1e-6
+_OVER_RELAXATION = 1.5
+_PROBE_PAIRS = 4096
+_PATTERN_VECTORS = {16: 48}  # by size, and 96 for any larger
+# Sizes (the rank plus one for the bias) are powers of two, which fill the kernels' padded rows.
+_RATINGS_A_ROW_FOR_32, _LARGEST_SIZE = 45, 256
+# The rank doubles if after this many sweeps even the weakest factors are this well determined by the data.
+_GROWTH_SWEEP, _GROWTH_CERTAINTY = 4, 0.8
+
+
+class Inference:
+    """Alternates between the sides: a half sweep, then that side's noise levels and its prior."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        side_features: dict[str, tuple[np.ndarray, np.ndarray]],
+        rank: int | None,
+        biases: bool,
+        seed: int,
+    ) -> None:
+        """`side_features` has a (matrix, each column's group) for the sides that have any. No `rank` means choose."""
+        self.evidence, self.biases, self.seed, self.may_grow = evidence, biases, seed, rank is None
+        counts = evidence.counts
+        self.n_rated = {side: int(np.count_nonzero(counts[side])) for side in SIDES}
+        self.n_entries = int(counts["user"].sum())
+        usual_size = 32 if self.n_entries > _RATINGS_A_ROW_FOR_32 * sum(self.n_rated.values()) else 16
+        self.size = min(usual_size, min(self.n_rated.values()) + 1) if rank is None else rank + 1
+
+        singular_values, sides = pattern_sums(evidence.pattern(), counts, _PATTERN_VECTORS.get(usual_size, 96), seed)
+        self.patterns, self.bases, self.features = {}, {}, {}
+        for side, (sums, self.bases[side]) in sides.items():
+            self.patterns[side] = PatternFeatures.learn(counts[side], sums, singular_values)
+            features = self.patterns[side](counts[side], sums)
+            groups = np.full(features.shape[1], -1)
+            if side in side_features:
+                features = np.hstack([features, side_features[side][0]], dtype=evidence.dtype)
+                groups = np.concatenate([groups, side_features[side][1]])
+            self.features[side] = features, groups
+        self._start()
+
+    def _start(self) -> None:
+        """Item factors start as the leading singular vectors of what the biases leave."""
+        evidence, dtype, counts = self.evidence, self.evidence.dtype, self.evidence.counts
+        self.beliefs = {side: Beliefs.blank(len(counts[side]), self.size, dtype) for side in SIDES}
+        self.priors = {side: Prior(*self.features[side], self.size, self.biases) for side in SIDES}
+        users, items = self.beliefs.values()
+        self.noise = float(evidence.weights["user"].sum() / self.n_entries)
+        if self.biases:
+            biases = evidence.biases()
+            users.biases[:], items.biases[:] = biases.users, biases.items
+            self.noise *= max(0.8 * biases.noise, LEAST_NOISE)
+        by_user, by_item = ((counts[side] + 10.0).astype(dtype) ** -0.5 for side in SIDES)
+        residuals = Scaled(evidence.residuals(users.biases, items.biases), by_user, by_item)
+        svd = randomized_svd(residuals, self.size - 1, seed=self.seed)
+        factors = svd.right * by_item[:, None] * svd.values
+        spread = math.sqrt(np.mean(factors**2, dtype=np.float64)) or 1.0
+        found = factors.shape[1]
+        items.means[:, 1 : 1 + found] = factors * (np.sqrt(self.priors["item"].profile[:found]) / spread)
+
+    def sweeps(self, between: Callable[[int], None] | None = None) -> Iterator[Sweep]:
+        """`between` is called with each sweep's number before it is yielded, and may change the evidence's values."""
+        rng = np.random.default_rng(self.seed)
+        probe = [
+            rng.choice(len(counts), _PROBE_PAIRS, p=counts / counts.sum()).astype(np.int32)
+            for counts in self.evidence.counts.values()
+        ]
+        before, age = np.zeros(_PROBE_PAIRS), 0
+        for number in itertools.count():
+            if self.may_grow and age == _GROWTH_SWEEP and self._needs_more_factors():
+                self.size, age = min(2 * self.size, min(self.n_rated.values()) + 1), 0
+                self._start()
+            for side, other in (SIDES, SIDES[::-1]):
+                self._half_sweep(side, self.beliefs[other], age)
+            if between:
+                between(number)
+            age += 1
+            form = self.form()
+            after = form.score(*probe, n_jobs=1)
+            noise = self.noise * self.n_entries / self.evidence.weights["user"].sum()
+            change, before = math.sqrt(np.mean((after - before) ** 2) / noise), after
+            yield Sweep(form, change, {"noise": math.sqrt(noise), "rank": self.size - 1}, age > _GROWTH_SWEEP)
+
+    def _half_sweep(self, side: str, other: Beliefs, age: int) -> None:
+        own, prior, weights = self.beliefs[side], self.priors[side], self.evidence.weights[side]
+        previous = own.means.copy()
+        errors = self.evidence.update(side, own, other, 1 / prior.variances, self.noise)
+        if age > 1:
+            previous -= own.means
+            own.means -= (_OVER_RELAXATION - 1) * previous
+        self.noise = max(errors @ own.precisions, LEAST_NOISE * weights.sum()) / self.n_entries
+        own.learn_precisions(side, self.evidence.counts[side], errors, self.noise)
+        prior.learn(own, settled=age > 0)
+
+    def settle(self) -> None:
+        """End with a plain half sweep for each side, so that no over-relaxed step stays in the answer."""
+        for side, other in (SIDES[::-1], SIDES):
+            precisions = 1 / self.priors[side].variances
+            self.evidence.update(side, self.beliefs[side], self.beliefs[other], precisions, self.noise)
+            self.beliefs[side].biases *= self.biases
+
+    def form(self) -> Form:
+        """A view of the posterior means. The offset takes away the product of the two constant columns."""
+        users, items = (
+            Side(beliefs.means, beliefs.biases, np.zeros_like(beliefs.means[0])) for beliefs in self.beliefs.values()
+        )
+        return Form(self.size, users, items, offset=-1.0)
+
+    def _mean_squares(self, name: str) -> list[np.ndarray]:
+        """For each side, the average over entries of each factor's squared mean, or of its variance."""
+        return [
+            (self.evidence.counts[side] / self.n_entries).astype(self.evidence.dtype)
+            @ (beliefs.means**2 if name == "means" else beliefs.variances)[:, 1 : self.size]
+            for side, beliefs in self.beliefs.items()
+        ]
+
+    def factor_energies(self) -> np.ndarray:
+        """The variance that each factor adds to the predictions."""
+        return np.prod(self._mean_squares("means"), axis=0)
+
+    def _needs_more_factors(self) -> bool:
+        if self.size >= min(_LARGEST_SIZE, min(self.n_rated.values()) + 1):
+            return False
+        squares, variances = np.array(self._mean_squares("means")), np.array(self._mean_squares("variances"))
+        return bool(np.prod(squares / (squares + variances), axis=0).min() > _GROWTH_CERTAINTY)

@@ -1,0 +1,297 @@
+"""The default model for ratings."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
+
+from mcfast.data.features import Matrix, feature_groups
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import CHUNK, SparseRows
+from mcfast.linalg.products import multiply
+from mcfast.linalg.svd import randomized_svd
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit
+from mcfast.models.parameters import Rule, draw_seed, number
+from mcfast.models.prediction import Pairs
+from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
+from mcfast.models.probabilistic.bayesian.drift import TimedEvidence, time_effects
+from mcfast.models.probabilistic.bayesian.evidence import Evidence
+from mcfast.models.probabilistic.bayesian.inference import SIDES, Inference
+from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures
+from mcfast.models.problem import Problem
+from mcfast.models.side_features import Described, FeatureModel
+
+_MAX_SIDE_FEATURES = 128  # more are replaced by this many singular vectors
+_LEAST_FACTOR_ENERGY = 1e-4  # as a share of the noise variance
+_FOLD_IN_ROUNDS = 3
+
+
+class BayesianMF(FeatureModel):
+    """Matrix factorisation by variational Bayes, with no penalty, rate or rank to tune.
+
+    A_ui is Gaussian around mu + b_u + b_i + x_u . y_i, with a noise level for each user and each item. The prior of
+    (b_u, x_u) is centred on a learned function of which items the user rated and of any side features, and items
+    mirror this. Where ratings carry times, it also learns what each period adds, and trends.
+
+    Parameters
+    ----------
+    rank : the number of factors. "auto" starts from the data's density, doubles while every factor is needed, and
+        drops those that shrink away.
+    biases : whether to fit mu and the biases. Without them, times are not used.
+    tol : stop once a sweep moves the predictions by less than this share of the noise's standard deviation.
+
+    After `fit`, `noise_` is that standard deviation.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {"rank": number(1, integer=True, also=["auto"])}
+    noise_: float
+    unit_: float  # the standard deviation by which the values were divided
+    mean_: float
+    priors_: dict[str, dict[str, Any]]  # for each side, all that new rows need; in standard deviations
+    periods_: list[dict[str, Any]] | None  # None in a model without times
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        *,
+        biases: bool = True,
+        max_iter: int = 300,
+        tol: float = 5e-3,
+        dtype: DTypeLike = "float32",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.rank = rank
+        self.biases = biases
+        self.max_iter = max_iter
+        self.tol = tol
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict(
+        self,
+        users: Any,
+        items: Any = None,
+        *,
+        times: Any = None,
+        unknown: str = "baseline",
+        user_features: Any = None,
+        item_features: Any = None,
+        return_std: bool = False,
+    ) -> Any:
+        """As `Model.predict`. Features describe ids that the model has not met.
+
+        `return_std=True` also returns the standard deviation of each rating around its prediction, noise included.
+        """
+        model = self._for_pairs(users, items, user_features, item_features)
+        pairs = model._pairs(users, items, times, unknown)
+        predictions = model._predict(pairs, unknown)
+        if not return_std:
+            return predictions
+        chunks = (
+            Pairs(*(None if part is None else part[k : k + CHUNK] for part in pairs))  # type: ignore[arg-type]
+            for k in range(0, len(predictions), CHUNK)
+        )
+        deviations = self.unit_ * np.sqrt(np.concatenate([[], *map(model._variances, chunks)]))
+        return predictions, np.where(np.isnan(predictions), np.nan, deviations)
+
+    def _solve_with(self, ratings: Ratings, features: dict[str, Described]) -> Fit:
+        source = ratings.by_user
+        if source.weights is not None and not source.weights.all():
+            source = source.select(source.weights > 0)
+        problem = Problem.standardized(replace(source, times=None), self.biases, self.dtype, self.n_jobs)
+        timed = self.biases and source.times is not None and not np.isnan(source.times).all()
+        evidence = TimedEvidence(problem, source.times) if timed else Evidence(problem)  # type: ignore[arg-type]
+        return self._infer(evidence, problem.offset, problem.unit, features)
+
+    def _infer(self, evidence: Evidence, offset: float, unit: float, features: dict[str, Described]) -> Fit:
+        seed = draw_seed(self.random_state)
+        projections = {side: _projection(described.matrix, seed) for side, described in features.items()}
+        side_features = {
+            side: (_projected(described.matrix, projections[side]), _groups(described, projections[side]))
+            for side, described in features.items()
+        }
+        inference = Inference(
+            evidence, side_features, None if self.rank == "auto" else int(self.rank), self.biases, seed
+        )
+
+        def learn_periods(sweep: int) -> None:
+            if isinstance(evidence, TimedEvidence):
+                evidence.learn(sweep, inference.form(), inference.noise)
+
+        fit = self._loop().run(inference.sweeps(learn_periods))
+        inference.settle()
+        energies = inference.factor_energies()
+        factors = np.argsort(-energies, kind="stable")
+        if self.rank == "auto":
+            factors = factors[
+                : max(1, np.count_nonzero(energies > _LEAST_FACTOR_ENERGY * fit.history[-1]["noise"] ** 2))
+            ]
+        kept = np.concatenate([[0], 1 + factors])
+        sides = {side: _side(inference.beliefs[side], kept, inference.bases[side]) for side in SIDES}
+        priors = {side: _saved_prior(inference, side, kept, projections.get(side)) for side in SIDES}
+        periods = _add_times(evidence, inference, sides, len(factors), seed, unit)
+
+        fit.form = Form(len(factors), sides["user"], sides["item"])
+        for side, prior in priors.items():
+            # The form gives an unknown id no bias, so the bias expected of one moves to the offset.
+            vector = _prior_means(prior, np.zeros(1), np.zeros((1, inference.bases[side].shape[1]), evidence.dtype))[0]
+            prior["unknown_bias"], sides[side].unknown[: len(factors)] = float(vector[0]), vector[1:]
+            sides[side].biases -= vector[0]
+            fit.form.offset += float(vector[0])
+        if not self.biases:
+            fit.form.use_average_for_unknown(*evidence.counts.values())
+        fit.form.rescale(unit, offset)
+        for row in fit.history:
+            row["noise"] *= unit
+        fit.attributes = {"noise_": fit.history[-1]["noise"], "unit_": unit, "mean_": offset}
+        fit.attributes |= {"priors_": priors, "periods_": periods}
+        return fit
+
+    def _uses_time(self) -> bool:
+        return self.periods_ is not None
+
+    def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        scores = super()._score_pairs(users, items, times)
+        if self.biases and users.min(initial=0) < 0:
+            scores[(users & items) < 0] = self.mean_
+        if times is not None and self.periods_ is not None:
+            for k in range(0, len(scores), CHUNK):
+                part = slice(k, k + CHUNK)
+                effects, _ = time_effects(self.periods_, self.fitted.form, users[part], items[part], times[part])
+                scores[part] += self.unit_ * effects
+        return scores
+
+    def _variances(self, pairs: Pairs) -> np.ndarray:
+        form = self.fitted.form
+        x, y = self._beliefs(form.users, "user", pairs.users), self._beliefs(form.items, "item", pairs.items)
+        spread = x.variances * y.means**2 + y.variances * x.means**2
+        spread[:, 1:] += x.variances[:, 1:] * y.variances[:, 1:]
+        variances = spread.sum(axis=1) + (self.noise_ / self.unit_) ** 2 / (x.precisions * y.precisions)
+        if self.periods_ is not None:
+            times = np.full(len(variances), np.nan) if pairs.times is None else pairs.times
+            variances += time_effects(self.periods_, form, pairs.users, pairs.items, times)[1]
+        return variances
+
+    def _beliefs(self, rows: Side, side: str, positions: np.ndarray) -> Beliefs:
+        """Some of a fitted side's rows, back in standard deviations. Position -1 gets the prior."""
+        prior, size, known = self.priors_[side], self.rank_ + 1, positions >= 0
+        beliefs = Beliefs.blank(len(positions), size, rows.rows.dtype)
+        factors = np.where(known[:, None], rows.rows[positions, : size - 1], rows.unknown[: size - 1])
+        beliefs.means[:, 1:size] = factors / math.sqrt(self.unit_)
+        beliefs.biases[:] = known * rows.biases[positions] / self.unit_ + prior["unknown_bias"]
+        beliefs.variances[:, :size] = np.where(known[:, None], rows.extras["variances"][positions], prior["variances"])
+        beliefs.precisions[:] = np.where(known, rows.extras["precisions"][positions], 1)
+        return beliefs
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        if entries.weights is not None:
+            entries = entries.select(entries.weights > 0)
+        # Only the rows that the entries point to are converted, so one new user costs nothing like the catalogue.
+        used = np.unique(np.append(entries.indices, 0)) if len(entries) < len(other) else np.arange(len(other))
+        if len(used) < len(other):
+            entries = replace(
+                entries, indices=np.searchsorted(used, entries.indices).astype(np.int32), n_columns=len(used)
+            )
+        entries = entries.standardized(self.mean_, self.unit_, other.rows.dtype)
+        sums = multiply(entries.with_values(np.ones_like(entries.values)), other.extras["pattern"][used], self.n_jobs)
+        own, prior = self._from_prior(side, entries.counts, sums), self.priors_[side]
+        others = self._beliefs(other, "item" if side == "user" else "user", used)
+        for _ in range(_FOLD_IN_ROUNDS):
+            errors = own.update(entries, others, 1 / prior["variances"], prior["noise"], self.n_jobs)
+            own.learn_precisions(side, entries.counts, errors, prior["noise"])
+            own.learn_prior_scales(own.squared_deviations(), 1 / prior["variances"])
+        return self._new_side(side, own, PatternFeatures(**prior["pattern"]).basis(entries.counts, sums))
+
+    def _from_features(self, matrix: Matrix, side: str) -> Side:
+        prior, n = self.priors_[side], matrix.shape[0]
+        sums = np.zeros((n, len(prior["pattern"]["singular_values"])), self.fitted.form.dtype)
+        own = self._from_prior(side, np.zeros(n), sums, _projected(matrix, prior["projection"]))
+        return self._new_side(side, own, sums)
+
+    def _from_prior(self, side: str, counts: np.ndarray, sums: np.ndarray, described: Any = None) -> Beliefs:
+        prior, size = self.priors_[side], self.rank_ + 1
+        own = Beliefs.blank(len(counts), size, sums.dtype)
+        own.prior_means[:, :size] = _prior_means(prior, counts, sums, described)
+        own.biases[:], own.means[:, 1:] = own.prior_means[:, 0], own.prior_means[:, 1:]
+        own.variances[:, :size] = prior["variances"]
+        return own
+
+    def _new_side(self, side: str, beliefs: Beliefs, basis: np.ndarray) -> Side:
+        fitted = self.fitted.form.users if side == "user" else self.fitted.form.items
+        new = _side(beliefs, np.arange(beliefs.size), basis)
+        new.biases -= self.priors_[side]["unknown_bias"]
+        new.biases *= self.biases
+        new.rescale(self.unit_)
+        blank = fitted.take(np.full(len(new), -1))
+        return replace(new, unknown=blank.unknown, extras=blank.extras | new.extras)
+
+
+def _projection(matrix: Matrix, seed: int) -> np.ndarray | None:
+    if matrix.shape[1] <= _MAX_SIDE_FEATURES:
+        return None
+    svd = randomized_svd(matrix, _MAX_SIDE_FEATURES, seed=seed)
+    return svd.right * (math.sqrt(matrix.shape[0]) / (svd.values[0] or 1.0))
+
+
+def _projected(matrix: Matrix, projection: np.ndarray | None) -> np.ndarray:
+    if projection is not None:
+        return matrix @ projection
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
+def _groups(described: Described, projection: np.ndarray | None) -> np.ndarray:
+    return feature_groups(described.encoding) if projection is None else np.arange(projection.shape[1]) // 4
+
+
+def _side(beliefs: Beliefs, columns: np.ndarray, basis: np.ndarray) -> Side:
+    side = Side.of(beliefs.means[:, columns[1:]], beliefs.biases)
+    side.extras = {"variances": beliefs.variances[:, columns], "precisions": beliefs.precisions, "pattern": basis}
+    return side
+
+
+def _saved_prior(inference: Inference, side: str, columns: np.ndarray, projection: np.ndarray | None) -> dict[str, Any]:
+    prior = inference.priors[side]
+    return {
+        "pattern": asdict(inference.patterns[side]),
+        "projection": projection,
+        "usual_features": prior.features[:, prior.groups >= 0].mean(axis=0),
+        "coefficients": prior.coefficients[:, columns],
+        "variances": prior.variances[columns],
+        "noise": float(inference.noise),
+    }
+
+
+def _prior_means(prior: dict[str, Any], counts: np.ndarray, sums: np.ndarray, described: Any = None) -> np.ndarray:
+    features = PatternFeatures(**prior["pattern"])(counts, sums)
+    of_pattern, of_described = np.split(prior["coefficients"], [features.shape[1]])
+    return features @ of_pattern + (prior["usual_features"] if described is None else described) @ of_described
+
+
+def _add_times(
+    evidence: Evidence, inference: Inference, sides: dict[str, Side], rank: int, seed: int, unit: float
+) -> list[dict[str, Any]] | None:
+    """Put what `time_effects` needs of each row into the sides' extras, and return the periods."""
+    if not isinstance(evidence, TimedEvidence):
+        return None
+    typical = evidence.typical_effects()
+    for side, trend in evidence.trends(inference.form(), sides, rank, seed).items():
+        # Factors are about to be rescaled to the data's units, and the slopes will meet them there.
+        of_factors = trend.slopes.rows[:, : rank * bool(trend.slopes.rows.any())] / math.sqrt(unit)
+        sides[side].biases += typical[side]
+        sides[side].extras |= {
+            "serial": np.arange(1, len(sides[side]) + 1, dtype=np.int32),  # stays with a row when others are added
+            "typical": typical[side].astype(np.float32),
+            "spans": trend.spans,
+            "slopes": np.column_stack([trend.slopes.biases, of_factors]),
+        }
+    return [periods.saved() for periods in evidence.periods]

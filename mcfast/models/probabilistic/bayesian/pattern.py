@@ -1,0 +1,75 @@
+"""Who rated what, as features: a row's count, and its coordinates in the leading singular vectors of the 0/1 pattern.
+
+People choose what they rate, so the pattern tells of their taste before any value does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcfast.linalg.operators import Operator, Scaled
+from mcfast.linalg.svd import randomized_svd
+
+# Rows and columns are scaled by count ** -_DAMPING, or the busiest would own every vector.
+_DAMPING = 0.375
+_POWER_STEPS = 3
+_CONSTANT = 3.0  # the intercept's feature: large, so that the shared penalty barely holds it back
+
+
+def _damping(counts: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (np.maximum(counts, 1.0) ** -_DAMPING).astype(dtype)
+
+
+@dataclass
+class PatternFeatures:
+    """One side's map from raw coordinates to standardised features. It is saved as its fields."""
+
+    singular_values: np.ndarray
+    least_count: float  # the regression on counts is not extrapolated below it
+    means: np.ndarray
+    scales: np.ndarray
+
+    @classmethod
+    def learn(cls, counts: np.ndarray, sums: np.ndarray, singular_values: np.ndarray) -> PatternFeatures:
+        rated = counts > 0
+        plain = np.zeros(sums.shape[1] + 2, sums.dtype), np.ones(sums.shape[1] + 2, sums.dtype)
+        features = cls(singular_values, float(counts[rated].min()), *plain)
+        raw = features(counts, sums)[rated]
+        deviations = raw.std(axis=0, dtype=np.float64)
+        # A column that hardly varies, as all do in a full matrix, holds only rounding errors.
+        varies = deviations > 1e-3 * np.abs(raw).max(axis=0)
+        weights = np.concatenate([[0, 1], singular_values / singular_values[0]])
+        features.means[1:] = raw.mean(axis=0, dtype=np.float64)[1:]
+        features.scales[1:] = (varies * weights / np.where(varies, deviations, 1))[1:]
+        return features
+
+    def __call__(self, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """The features of rows with these counts, and these sums of the other side's `basis` over their entries."""
+        raw = np.empty((len(counts), sums.shape[1] + 2), sums.dtype)
+        raw[:, 0], raw[:, 1] = _CONSTANT, np.log(np.maximum(counts, self.least_count))
+        np.multiply(sums, _damping(counts, sums.dtype)[:, None], out=raw[:, 2:])
+        # Halfway to unit length: the direction is the taste, and the length mostly repeats the count.
+        lengths = np.einsum("ij,ij->i", raw[:, 2:], raw[:, 2:]) ** 0.25
+        raw[:, 2:] /= np.maximum(lengths, 1e-9)[:, None]
+        raw -= self.means
+        raw *= self.scales
+        return raw
+
+    def basis(self, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """These rows' damped singular vectors, which the other side sums."""
+        inverse = np.where(self.singular_values > 1e-3 * self.singular_values[0], self.singular_values, np.inf) ** -1
+        return sums * (_damping(counts, sums.dtype) ** 2)[:, None] * inverse
+
+
+def pattern_sums(pattern: Operator, counts: dict[str, Any], n_vectors: int, seed: int) -> tuple[np.ndarray, dict]:
+    """Return the damped pattern's singular values and, for each side, its `sums` and its `basis`."""
+    by_user, by_item = (_damping(counts[side], pattern.dtype) for side in ("user", "item"))
+    svd = randomized_svd(
+        Scaled(pattern, by_user, by_item), n_vectors, power_steps=_POWER_STEPS, oversampling=16, seed=seed
+    )
+    user_basis, item_basis = svd.left * by_user[:, None], svd.right * by_item[:, None]
+    sides = {"user": (pattern @ item_basis, user_basis), "item": (pattern.T @ user_basis, item_basis)}
+    return svd.values.astype(pattern.dtype), sides

@@ -1,0 +1,67 @@
+"""One side's prior: each row's vector is Gaussian around a learned linear function of its features."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
+
+# Variational Bayes prunes weak factors too eagerly. Drawing their variances a little towards a falling profile that
+# all factors share keeps them alive for as long as they help.
+_VARIANCE_POOLING, _COEFFICIENT_POOLING = 0.1, 0.15
+_FIRST_BIAS_VARIANCE = 0.2
+_LEAST_VARIANCE = 1e-9
+
+
+def _pooled(variances: np.ndarray, profile: np.ndarray, share: float) -> np.ndarray:
+    variances[1:] += share * (variances[1:].sum() / profile.sum() * profile - variances[1:])
+    return np.maximum(variances, _LEAST_VARIANCE)
+
+
+class Prior:
+    """Column k of a row with features f is N(f . coefficients[:, k], variances[k]).
+
+    Coefficient (j, k) is N(0, relevance[j]^2 * coefficient_variances[k]). The relevance is learned for each of `groups`
+    of features, so that useless ones fade; it stays 1 for group -1.
+    """
+
+    def __init__(self, features: np.ndarray, groups: np.ndarray, size: int, biases: bool) -> None:
+        self.features, self.groups, self.biases = features, groups, biases
+        self.profile = 0.125 * np.sqrt(10 / (np.arange(1, size) + 2))
+        self.variances = np.concatenate([[_FIRST_BIAS_VARIANCE if biases else _LEAST_VARIANCE], self.profile])
+        self.coefficient_variances = np.ones(size)
+        self.coefficients = np.zeros((features.shape[1], size))
+        self.relevance = np.where(groups < 0, 1.0, 0.5)
+
+    def learn(self, beliefs: Beliefs, settled: bool) -> None:
+        """Refit to the posteriors, and set their prior means. The variances move only once `settled`."""
+        size, scales = beliefs.size, beliefs.prior_scales
+        weighted = self.features * np.sqrt(scales)[:, None]
+        gram = (weighted.T @ weighted) * np.outer(self.relevance, self.relevance)
+        moments = (self.features.T @ (beliefs.vectors() * scales[:, None])) * self.relevance[:, None]
+        # One eigenbasis solves the ridge regressions of all columns, whatever their penalties.
+        spectrum, basis = np.linalg.eigh(gram)
+        spectrum = np.maximum(spectrum, 0)
+        doubts = 1 / (spectrum[:, None] / self.variances + 1 / self.coefficient_variances)
+        scaled = basis @ (doubts * (basis.T @ moments) / self.variances)
+        scaled[:, 0] *= self.biases
+        self.coefficients = scaled * self.relevance[:, None]
+        beliefs.prior_means[:, :size] = self.features @ self.coefficients.astype(self.features.dtype)
+        if not settled:
+            return
+
+        uncertain = basis**2 @ doubts
+        self._learn_relevance(scaled**2 / self.coefficient_variances, 1 - uncertain / self.coefficient_variances)
+        self.coefficient_variances = _pooled((scaled**2 + uncertain).mean(axis=0), self.profile, _COEFFICIENT_POOLING)
+        deviations = beliefs.squared_deviations()
+        variances = (scales @ deviations + spectrum @ doubts) / len(scales)
+        variances[0] *= self.biases
+        self.variances = _pooled(variances, self.profile, _VARIANCE_POOLING)
+        beliefs.learn_prior_scales(deviations, 1 / self.variances)
+
+    def _learn_relevance(self, squares: np.ndarray, determined: np.ndarray) -> None:
+        """MacKay's update: a group's coefficients should be as large as the number of them that the data determine."""
+        learned = self.groups >= 0
+        groups = self.groups[learned]
+        size, number = (np.bincount(groups, part[learned].sum(axis=1)) + 1e-3 for part in (squares, determined))
+        self.relevance[learned] *= np.sqrt(size / number).clip(0.5, 2)[groups]
