@@ -53,11 +53,18 @@ class FeatureModel(Model):
         return self._fit(ratings.reindexed(indexes["user"], indexes["item"]), None, features=features)
 
     def predict(
-        self, users: Any, items: Any = None, *, user_features: Any = None, item_features: Any = None, **options: Any
+        self,
+        users: Any,
+        items: Any = None,
+        *,
+        times: Any = None,
+        unknown: str = "baseline",
+        user_features: Any = None,
+        item_features: Any = None,
     ) -> Any:
         """As `Model.predict`. Features describe ids that the model has not met; an array has a row for each pair."""
         model = self._for_pairs(users, items, user_features, item_features)
-        return Model.predict(model, users, items, **options)
+        return Model.predict(model, users, items, times=times, unknown=unknown)
 
     def recommend(
         self, users: Any = None, n: int = 10, *, user_features: Any = None, item_features: Any = None, **options: Any

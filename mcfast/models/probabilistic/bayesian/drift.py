@@ -67,7 +67,7 @@ class Periods:
         self.variance, self.doubt = 0.02, 0.0
 
     def is_worth_learning(self) -> bool:
-        return np.count_nonzero(self.weights) < (1 - _LEAST_SHARING) * len(self.membership)
+        return int(np.count_nonzero(self.weights)) < (1 - _LEAST_SHARING) * len(self.membership)
 
     def learn(self, residuals: np.ndarray, noise: float, n_jobs: int | None) -> None:
         """Refit the effects, and keep `residuals` up to date."""
@@ -78,7 +78,7 @@ class Periods:
             inverse = 1 / (self.weights + noise / self.variance)
             effects, determined = sums * inverse, self.weights @ inverse
             self.variance = max(effects @ effects / (determined + 1e-9), 1e-8)
-        self.doubt = noise * determined / len(residuals)
+        self.doubt = float(noise * determined / len(residuals))
         residuals -= (effects - self.effects).astype(residuals.dtype)[self.membership.indices]
         self.effects[:] = effects
 

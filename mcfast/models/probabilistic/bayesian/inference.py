@@ -96,7 +96,7 @@ class Inference:
                 between(number)
             age += 1
             form = self.form()
-            after = form.score(*probe, n_jobs=1)
+            after = form.score(probe[0], probe[1], n_jobs=1)
             noise = self.noise * self.n_entries / self.evidence.weights["user"].sum()
             change, before = math.sqrt(np.mean((after - before) ** 2) / noise), after
             yield Sweep(form, change, {"noise": math.sqrt(noise), "rank": self.size - 1}, age > _GROWTH_SWEEP)

@@ -82,11 +82,11 @@ class BayesianMF(FeatureModel):
         users: Any,
         items: Any = None,
         *,
-        times: Any = None,
-        unknown: str = "baseline",
         user_features: Any = None,
         item_features: Any = None,
         return_std: bool = False,
+        times: Any = None,
+        unknown: str = "baseline",
     ) -> Any:
         """As `Model.predict`. Features describe ids that the model has not met.
 
