@@ -19,5 +19,10 @@ from .models.spectral import ADMM as ADMM
 from .models.spectral import APG as APG
 from .models.spectral import FPC as FPC
 from .models.spectral import PFBS as PFBS
+from .models.spectral import SVT as SVT
+from .models.spectral import BoxLowRank as BoxLowRank
+from .models.spectral import LMaFit as LMaFit
+from .models.spectral import MinNuclearNorm as MinNuclearNorm
+from .models.spectral import MinRank as MinRank
 from .models.spectral import SoftImpute as SoftImpute
 from .models.storage import load as load

@@ -16,6 +16,7 @@ METHODS = ("auto", "arpack", "randomized", "full", "polar")
 _STEP = 8  # blocks are whole cache lines wide
 _SPARE = 4  # vectors beyond the rank: they show that it is large enough, and find the next directions
 _FULL_SHARE = 1 / 3  # of min(m, n): a wider block costs more than the whole decomposition
+_SMALL_SIZE, _SMALL_CELLS = 100, 1 << 16  # here the whole decomposition costs less than several power steps
 _MAX_POWER_STEPS = 200
 
 
@@ -38,6 +39,8 @@ class Shrinkage:
 
     def __call__(self, operator: Operator, threshold: float, slack: float = 0.0) -> SVD:
         """The result to within about `slack` in the Frobenius norm; at best, to the square root of the precision."""
+        if self.method == "auto" and min(operator.shape) <= _SMALL_SIZE and math.prod(operator.shape) <= _SMALL_CELLS:
+            self.width = max(self.width, min(operator.shape))
         before = None
         for _ in range(_MAX_POWER_STEPS):
             shrunk = self.track(operator, threshold)

@@ -68,3 +68,10 @@ class Box:
             masks.list_marked(mask, starts, pieces[-1], threads(n_jobs, mask.size + starts[-1]))
         cells = SparseRows(indptr, np.concatenate(pieces), np.zeros(indptr[-1], dtype), len(right))
         return cells.with_values(scores(cells, left, right, n_jobs))
+
+
+def find(entries: SparseRows, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each cell's place among the entries, or -1. Positions are int32."""
+    places = np.empty(len(rows), np.int64)
+    masks.find(entries.indptr, entries.indices, np.ascontiguousarray(rows), np.ascontiguousarray(columns), places)
+    return places

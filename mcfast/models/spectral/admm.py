@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mcfast.data.ratings import Ratings
-from mcfast.data.sparse import SparseRows
 from mcfast.linalg.operators import Operator, Pattern, Sum
 from mcfast.linalg.shrinkage import Shrinkage
+from mcfast.linalg.violations import find
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.spectral.clipped import Clipped
@@ -171,7 +171,7 @@ class _Violations:
         before = self.dual.select(magnitudes > 1e-9 * magnitudes.max(initial=0))
         cells = self.box.violations(*point.factors, self.objective.entries, before, self.objective.n_jobs)
         dual = np.zeros_like(cells.values)
-        dual[np.searchsorted(_keys(cells), _keys(before))] = before.values
+        dual[find(cells, before.rows(), before.indices)] = before.values
         self.ahead = np.maximum(-dual / rho, -cells.values)
         self.dual = cells.with_values(dual + length * rho * self.ahead)
         self.pattern = Pattern(self.dual, self.objective.n_jobs)
@@ -182,7 +182,3 @@ class _Violations:
 
     def multiplier(self) -> Operator:
         return self.pattern.operator(np.maximum(self.dual.values, 0))
-
-
-def _keys(cells: SparseRows) -> np.ndarray:
-    return cells.rows().astype(np.int64) * cells.n_columns + cells.indices

@@ -29,6 +29,7 @@ from mcfast.models.ridge import fold_in
 from mcfast.models.spectral.alternating import alternating_steps
 from mcfast.models.spectral.objective import Certificate, Objective, Point, Step
 from mcfast.models.spectral.path import choose_reg
+from mcfast.models.spectral.recovery import NO_FORM
 
 _ROUGH_TOL, _ROUGH_STEPS = 0.02, 100  # for the penalties along the path
 
@@ -208,7 +209,7 @@ class Run:
             if step.final and self.shrink.complete and self.tol and self._change <= check_below and count >= next_check:
                 accepted, next_check = self._accepts(), count + 1 + count // 10
                 metrics["gap"] = self.certificate().gap
-            yield Sweep(_NO_FORM, self._change, metrics, may_stop=accepted)
+            yield Sweep(NO_FORM, self._change, metrics, may_stop=accepted)
 
     def _accepts(self) -> bool:
         certificate, rank = self.certificate(), self.point.low_rank.rank
@@ -224,6 +225,3 @@ class Run:
             self.shrink.add(certificate.largest.vector, rank)
             return False
         return self.gap is None
-
-
-_NO_FORM = Form.zeros((0, 0), 0, np.float64)  # nothing validates these sweeps, so only the last point is made a form

@@ -1,0 +1,137 @@
+"""LMaFit: low-rank fitting by nonlinear successive over-relaxation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import DTypeLike
+
+from mcfast.linalg.operators import Pattern
+from mcfast.linalg.products import multiply, residual_product
+from mcfast.linalg.svd import fill_block
+from mcfast.linalg.tall import gram, orthonormal
+from mcfast.models.parameters import Rule, number
+from mcfast.models.problem import Problem
+from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, norm_of
+
+_LARGEST_START = 128
+_SHARP_DROP = 2.0  # one ratio of neighbouring pivots, over the mean of the others
+_STEPS_TO_DROP = 10  # with no drop by then the spectrum is smooth, and the rank is safer found from below
+_STALL = 0.01  # a residual that falls by less than this share in a step asks for a higher rank
+
+
+class LMaFit(RecoveryModel):
+    """Minimises |XY - Z|^2 over X, Y and the Z that match the entries, with no SVD (Wen, Yin and Zhang, 2012).
+
+    With Z = XY + w P(A - XY), a step solves for X and then for Y by least squares. The weight w grows while that
+    pays, and a step that raises the residual is undone.
+
+    Parameters
+    ----------
+    rank : the rank. "auto" starts high, cuts where a pivoted QR's diagonal drops sharply, and grows when progress
+        stalls.
+    tol : the relative residual |P(XY - A)| / |P(A)| at which to stop. A fixed rank also stops once the residual
+        falls by less than this share in a step.
+    validation_fraction : the share of entries held out to see whether, and where, the steps begin to fit noise.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {"rank": number(1, integer=True, also=["auto"])}
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        *,
+        max_iter: int = 5000,
+        tol: float = 1e-4,
+        validation_fraction: float = 0.05,
+        dtype: DTypeLike = "float64",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.rank = rank
+        self.max_iter = max_iter
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+        entries, norm, rng = problem.by_user, norm_of(problem.by_user), np.random.default_rng(seed)
+        (m, n), pattern, estimate = problem.shape, Pattern(entries, self.n_jobs), isinstance(self.rank, str)
+        most = min(m, n) if isinstance(self.rank, str) else min(self.rank, m, n)
+        density = len(entries) / (m * n)
+
+        def evaluate(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+            errors = np.empty_like(entries.values)
+            product, squares = residual_product(entries, left, right, self.n_jobs, errors)
+            return errors, product, math.sqrt(squares) / norm
+
+        def widened(left: np.ndarray, right: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+            """The same product, with more columns."""
+            right = fill_block(right, n, rank, problem.dtype, rng)
+            return np.pad(left, ((0, 0), (0, rank - left.shape[1]))), right
+
+        if start is None:
+            rank = min(max(len(entries) // (2 * freedom(1, problem)), 1), _LARGEST_START, most) if estimate else most
+            left, right = widened(np.zeros((m, 0), problem.dtype), np.zeros((n, 0), problem.dtype), rank)
+        else:
+            left, right = start.left, start.right
+        errors, product, residual = evaluate(left, right)
+        weight, increment, too_low, age, untried = 1.0, 1.0, 0, 0, start is None
+        while True:
+            # Only X's span matters, so an orthonormal basis of Z Y' stands for Z Y^+, and X^+ is X'.
+            image = left @ (right.T @ right) + weight * product
+            new_left = orthonormal(image)
+            new_right = right @ (left.T @ new_left) + weight * multiply(
+                pattern.transpose(errors), new_left, self.n_jobs
+            )
+            proposal = evaluate(new_left, new_right)
+            ratio = proposal[2] / residual if residual else 0.0
+            if ratio >= 1 and weight > 1:
+                weight, increment = 1.0, 0.1 * max(weight - 1, increment)
+                continue
+            left, right, (errors, product, residual), age = new_left, new_right, proposal, age + 1
+            if ratio > 0.7:
+                increment = max(increment, (weight - 1) / 4)
+                weight += increment
+            # A short step says little about progress: on sparse data only a share `density` of it takes effect.
+            progress = (1 - ratio) / min(1.0, weight * density)
+            rank = left.shape[1]
+            stalled = rank == most and progress < self.tol
+            yield Iterate(left, right, residual, 0.0 if stalled else residual, {"weight": weight})
+            if not estimate:
+                continue
+            if too_low < (lower := _rank_at_drop(right)) < rank:
+                left, right = _truncated(left, right, lower)
+            elif untried and age == _STEPS_TO_DROP and rank > 1:
+                left, right = _truncated(left, right, rank // 2)
+            elif progress < _STALL and age > 2 and rank < most:
+                too_low = rank
+                left, right = widened(left, right, min(rank + 1 + rank // 4, most))
+            else:
+                continue
+            (errors, product, residual), age, untried = evaluate(left, right), 0, False
+
+
+def _rank_at_drop(right: np.ndarray) -> int:
+    """The number of pivots before a sharp drop in the pivoted QR of Y Y', or all of them."""
+    rank = right.shape[1]
+    if rank < 3:
+        return rank
+    pivots = np.abs(np.diagonal(scipy.linalg.qr(gram(right), mode="r", pivoting=True, check_finite=False)[0]))
+    pivots = np.maximum(pivots, np.finfo(right.dtype).eps * (pivots[0] or 1.0))
+    ratios = pivots[:-1] / pivots[1:]
+    place = int(np.argmax(ratios))
+    return place + 1 if ratios[place] * (rank - 2) > _SHARP_DROP * (ratios.sum() - ratios[place]) else rank
+
+
+def _truncated(left: np.ndarray, right: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    basis = np.linalg.eigh(gram(right))[1][:, ::-1][:, :rank].astype(left.dtype)
+    return left @ basis, right @ basis

@@ -1,0 +1,143 @@
+"""SVT, LMaFit, MinNuclearNorm and MinRank: exact where the data is, and not overfitted where it is noisy."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from samples import low_rank
+from sklearn.exceptions import ConvergenceWarning
+
+import mcfast
+from mcfast import SVT, LMaFit, MinNuclearNorm, MinRank, Ratings
+from mcfast.data.synthetic import low_rank_sample, skewed_ratings
+
+every_method = pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank"])
+SMALL = low_rank((12, 10), 2, 0.6, noise=0.2)[1]
+SEEN = ~np.isnan(SMALL)
+
+
+def error(sample, model):
+    return sample.relative_error(model.user_factors_, model.item_factors_)
+
+
+@every_method
+@pytest.mark.parametrize(("shape", "rank"), [((150, 200), 4), ((60, 40), 1), ((70, 50), 3)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_recovers_a_matrix_and_its_rank(name, shape, rank, dtype):
+    sample = low_rank_sample(shape, rank, density=0.5)
+    model = mcfast.fit(sample.observed, name, dtype=dtype)
+    assert error(sample, model) < 1e-3
+    assert model.rank_ == rank or name == "SVT"
+    assert not model.stopped_early_
+
+
+@every_method
+def test_new_rows_of_an_exact_matrix_are_completed(name):
+    whole, table = low_rank((90, 60), 3)
+    model = mcfast.fit(table[:80], name)
+    new = model._fold_in(Ratings.from_matrix(table[80:]).by_user, "user", model.fitted.form.items)
+    assert_allclose(model.fitted.form.score_all_items(new), whole[80:], atol=0.01)
+
+
+@every_method
+def test_stops_near_the_noise(name):
+    sample = low_rank_sample((150, 120), 3, density=0.4, noise=0.3)
+    model = mcfast.fit(sample.observed, name)
+    assert model.stopped_early_
+    assert error(sample, model) < 0.2
+
+
+@every_method
+def test_weights_are_refused(name):
+    with pytest.raises(ValueError, match="takes no weights"):
+        mcfast.fit(Ratings([0, 1], [0, 1], [1.0, 2.0], weight=[1, 2]), name)
+
+
+@every_method
+@pytest.mark.parametrize("value", [0.0, 2.0])
+def test_a_constant_matrix(name, value):
+    table = np.where(np.isnan(low_rank((40, 30))[1]), np.nan, value)
+    assert_allclose(mcfast.fit(table, name).to_dense(), value, atol=0.01)
+
+
+@pytest.mark.parametrize("svd", ["auto", "arpack", "randomized", "full", "polar"])
+def test_svt_takes_the_papers_steps(svd):
+    whole, table = low_rank((50, 50), 2, 0.5)
+    seen, tau, step = ~np.isnan(table), 150, 1.9
+    dual = np.ceil(tau / (step * np.linalg.norm(seen * whole, 2))) * step * seen * whole
+    for _ in range(30):
+        left, values, right = np.linalg.svd(dual)
+        expected = left * np.maximum(values - tau, 0) @ right
+        dual += step * seen * (whole - expected)
+    found = SVT(tau, step=step, svd=svd, max_iter=30, tol=0).fit(table).to_dense()
+    assert_allclose(found, expected, atol=0.05 if svd == "randomized" else 1e-8)
+
+
+def test_svt_solves_its_problem():
+    matrix = cp.Variable(SMALL.shape)
+    objective = cp.Minimize(5 * cp.normNuc(matrix) + cp.sum_squares(matrix) / 2)
+    cp.Problem(objective, [matrix[SEEN] == SMALL[SEEN]]).solve(cp.CLARABEL)
+    assert_allclose(SVT(5, tol=1e-8).fit(SMALL).to_dense(), matrix.value, atol=1e-3)
+
+
+def test_svt_backs_off_from_a_step_that_diverges():
+    ratings = Ratings(*skewed_ratings(300, 400, 10_000))
+    history = SVT(step=30, max_iter=40, tol=0).fit(ratings).history_
+    assert history["step"].iloc[-1] < 30
+    assert history["residual"].iloc[-1] < 0.5
+
+
+def test_the_first_row_of_the_papers_table():
+    sample = low_rank_sample((1000, 1000), 10, oversampling=6)
+    model = SVT(5000, step=1.2e6 / sample.observed.nnz).fit(sample.observed)
+    assert model.n_iter_ == pytest.approx(117, rel=0.1)
+    assert error(sample, model) < 2.5e-4
+    for model in (LMaFit().fit(sample.observed), LMaFit(10).fit(sample.observed)):
+        assert (model.rank_, model.n_iter_ <= 40) == (10, True)
+        assert error(sample, model) < 2e-4
+
+
+def test_lmafit_ends_at_a_stationary_point_of_its_rank():
+    model = LMaFit(2, tol=1e-12).fit(SMALL)
+    errors = np.nan_to_num(SMALL - model.to_dense())
+    assert np.abs(errors @ model.item_factors_).max() < 1e-4 > np.abs(errors.T @ model.user_factors_).max()
+    assert (np.diff(model.history_["residual"]) <= 1e-15).all()
+
+
+def test_lmafit_grows_a_rank_that_starts_too_low():
+    sample = low_rank_sample((200, 200), 4, oversampling=8, condition=300)
+    model = LMaFit().fit(sample.observed)
+    assert model.history_["rank"].min() < model.rank_ == 4
+    assert error(sample, model) < 5e-4
+
+
+@pytest.mark.parametrize("delta", [0, 0.1, 0.5, 10])
+@pytest.mark.parametrize("svd", ["auto", "randomized"])
+def test_min_nuclear_norm_agrees_with_cvxpy(delta, svd):
+    matrix = cp.Variable(SMALL.shape)
+    problem = cp.Problem(cp.Minimize(cp.normNuc(matrix)), [cp.abs(matrix[SEEN] - SMALL[SEEN]) <= delta])
+    model = MinNuclearNorm(delta, svd=svd).fit(SMALL)
+    found = model.to_dense()
+    assert model.objective_ == pytest.approx(problem.solve(cp.CLARABEL), rel=1e-4, abs=1e-6)
+    assert model.objective_ == pytest.approx(np.linalg.norm(found, "nuc"))
+    assert np.nanmax(np.abs(found - SMALL)) <= delta + 2e-5
+
+
+def test_min_nuclear_norm_names_a_cap_that_is_too_low():
+    with pytest.warns(ConvergenceWarning, match="rank=1"):
+        MinNuclearNorm(0, rank=1, max_iter=100).fit(SMALL)
+
+
+@pytest.mark.parametrize(("oversampling", "condition"), [(1.5, 10), (1.6, 1e5)])
+def test_min_rank_near_the_least_number_of_entries(oversampling, condition):
+    sample = low_rank_sample((1000, 1000), 5, oversampling=oversampling, condition=condition)
+    model = MinRank().fit(sample.observed)
+    assert model.rank_ == 5
+    assert error(sample, model) < 1e-4
+
+
+def test_min_rank_can_be_made_to_match_noise():
+    table = low_rank((30, 25), 2, 0.5, noise=0.2)[1]
+    assert MinRank().fit(table).rank_ == 2
+    assert MinRank(patience=None).fit(table).residual_ < 1e-6
+    assert MinRank(1, patience=None).fit(table).rank_ == 1
