@@ -89,3 +89,23 @@ def find_columns(
         if matches:
             found[role] = matches[0]
     return found
+
+
+def rating_columns(
+    names: list[Hashable], user: Any = None, item: Any = None, value: Any = None, time: Any = None, weight: Any = None
+) -> dict[str, Hashable]:
+    """`find_columns` for a frame of ratings, which must have ids, and whose values are never passed over."""
+    found = find_columns(names, user, item, value, time, weight)
+    if "user" not in found or "item" not in found:
+        raise ValueError(
+            f"cannot tell the user and item columns among {names[:30]}. For one rating a row, name them: "
+            "Ratings.from_frame(frame, user=..., item=..., value=...). For one user a row and one item a column: "
+            "Ratings.from_matrix(frame)"
+        )
+    others = [name for name in names if name not in found.values()]
+    if "value" not in found and value is None and others:
+        raise ValueError(
+            f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
+            "or pass value=False to count each row once"
+        )
+    return found

@@ -12,7 +12,7 @@ import pandas as pd
 from mcfast._checks import check_choice
 from mcfast.data import splits
 from mcfast.data.cells import as_numbers, as_pandas, as_times
-from mcfast.data.columns import find_columns
+from mcfast.data.columns import rating_columns
 from mcfast.data.ids import IdIndex
 from mcfast.data.matrices import Cells, matrix_cells
 from mcfast.data.repeats import find_repeats, merge_repeats
@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     import scipy.sparse
 
 KINDS = ("ratings", "counts")
+
+
+def check_rules(kind: str, duplicates: str | None, missing_ids: str) -> None:
+    check_choice("kind", kind, KINDS)
+    check_choice("duplicates", duplicates, (None, "last", "mean", "sum"))
+    check_choice("missing_ids", missing_ids, ("raise", "drop"))
 
 
 class Ratings:
@@ -85,20 +91,7 @@ class Ratings:
         `options` are the constructor's.
         """
         frame = as_pandas(frame)
-        names = list(frame.columns)
-        found = find_columns(names, user, item, value, time, weight)
-        if "user" not in found or "item" not in found:
-            raise ValueError(
-                f"cannot tell the user and item columns among {names[:30]}. For one rating a row, name them: "
-                "Ratings.from_frame(frame, user=..., item=..., value=...). For one user a row and one item a column: "
-                "Ratings.from_matrix(frame)"
-            )
-        others = [name for name in names if name not in found.values()]
-        if "value" not in found and value is None and others:
-            raise ValueError(
-                f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
-                "or pass value=False to count each row once"
-            )
+        found = rating_columns(list(frame.columns), user, item, value, time, weight)
         column = {role: frame[name] for role, name in found.items()}.get
         return cls(
             column("user"), column("item"), column("value"), time=column("time"), weight=column("weight"), **options
@@ -163,9 +156,7 @@ class Ratings:
         scale: tuple[float, float] | None = None,
     ) -> None:
         kind = kind or "ratings"
-        check_choice("kind", kind, KINDS)
-        check_choice("duplicates", duplicates, (None, "last", "mean", "sum"))
-        check_choice("missing_ids", missing_ids, ("raise", "drop"))
+        check_rules(kind, duplicates, missing_ids)
         times = None if time is None else as_times(time)
         weights = None if weight is None else as_numbers(weight, "weight")
         usable = usable_rows(cells, times, weights, kind, missing_ids)

@@ -14,6 +14,22 @@ def usable_rows(
     cells: Cells, times: np.ndarray | None, weights: np.ndarray | None, kind: str, missing_ids: str
 ) -> np.ndarray | None:
     """Check each row, and return the mask of those that stay, or None if all do."""
+    usable = checked_rows(cells, times, weights, kind, missing_ids)
+    check_something_is_left(len(usable), bool(usable.any()), weights is None or bool(weights[usable].any()))
+    return None if usable.all() else usable
+
+
+def check_something_is_left(n_rows: int, any_usable: bool, any_weight: bool) -> None:
+    if not any_usable:
+        raise ValueError("there are no ratings: " + ("every row is incomplete" if n_rows else "the input is empty"))
+    if not any_weight:
+        raise ValueError("every weight is zero")
+
+
+def checked_rows(
+    cells: Cells, times: np.ndarray | None, weights: np.ndarray | None, kind: str, missing_ids: str
+) -> np.ndarray:
+    """The checks that any part of the input can make alone. Returns the mask of the rows that stay."""
     given = {"users": cells.rows, "items": cells.columns, "values": cells.values, "times": times, "weights": weights}
     lengths = {name: len(column) for name, column in given.items() if column is not None}
     if len(set(lengths.values())) > 1:
@@ -31,17 +47,11 @@ def usable_rows(
             if missing_ids == "raise":
                 refuse(positions < 0, f'the {side} id is empty; missing_ids="drop" leaves such rows out')
             usable &= positions >= 0
-    if not usable.any():
-        raise ValueError(
-            "there are no ratings: " + ("every row is incomplete" if len(usable) else "the input is empty")
-        )
     if kind == "counts":
         refuse(cells.values < 0, "the count is negative; leave out returns and refunds, or subtract them beforehand")
     if weights is not None:
         refuse(~(weights >= 0), "the weight is negative or missing")
-        if not weights[usable].any():
-            raise ValueError("every weight is zero")
-    return None if usable.all() else usable
+    return usable
 
 
 def checked_scale(scale: Any, values: np.ndarray) -> tuple[float, float]:

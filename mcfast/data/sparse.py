@@ -193,6 +193,10 @@ class SparseRows:
         layout.draw_entries(self.indptr, self.indices, first_row, share, seed, drawn)
         return drawn.view(bool)
 
+    def gathered(self) -> SparseRows:
+        """The entries in this process's memory, where they already are unless a cluster holds them."""
+        return self
+
     def to_scipy(self) -> scipy.sparse.csr_array:
         import scipy.sparse
 

@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike
 
 from mcfast._kernels import products, threads
 from mcfast._kernels.padding import LINE_BYTES, padded
+from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
 
 Biases = tuple[np.ndarray, np.ndarray]  # of the rows and of the columns
@@ -26,6 +27,7 @@ def as_padded(block: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return block if ready else padded(block, dtype)
 
 
+@blockwise(np.concatenate)
 def multiply(entries: SparseRows, block: np.ndarray, n_jobs: int | None = -1) -> np.ndarray:
     """entries @ block, in the entries' precision. The block is a vector or a matrix of any width."""
     dtype = entries.values.dtype

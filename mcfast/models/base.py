@@ -6,15 +6,14 @@ import os
 import warnings
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from mcfast._kernels import single_threaded_blas
 from mcfast.data.inputs import as_ratings
+from mcfast.data.levels import even_scale
 from mcfast.data.ratings import Ratings
-from mcfast.data.sparse import CHUNK
 from mcfast.errors import DivergenceError
 from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form
@@ -23,8 +22,6 @@ from mcfast.models.loop import Fit, Loop
 from mcfast.models.parameters import COMMON_RULES, Rule
 from mcfast.models.prediction import Predicting
 from mcfast.models.storage import save_model
-
-_MAX_LEVELS = 21
 
 
 class Model(Predicting, Recommending, BaseEstimator):
@@ -103,20 +100,4 @@ class Model(Predicting, Recommending, BaseEstimator):
 
 
 def _rating_scale(ratings: Ratings) -> tuple[float, float] | None:
-    """The lowest and highest value, if the values are a few evenly spaced levels such as stars."""
-    values = ratings.by_user.values
-    levels = np.unique(values[:: 1 + len(values) // 2000])
-    if ratings.kind == "counts":
-        return None
-    for start in range(0, len(values), CHUNK):
-        if len(levels) > _MAX_LEVELS:
-            return None
-        piece = values[start : start + CHUNK]
-        other = np.ones(len(piece), bool)
-        for level in levels:
-            other &= piece != level
-        levels = np.union1d(levels, piece[other]) if other.any() else levels
-    steps = np.diff(levels.astype(np.float64))
-    if 2 <= len(levels) <= _MAX_LEVELS and np.allclose(steps, steps.mean(), rtol=1e-4, atol=0):
-        return float(levels[0]), float(levels[-1])
-    return None
+    return None if ratings.kind == "counts" else even_scale(ratings.by_user.values)

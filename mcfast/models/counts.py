@@ -30,7 +30,7 @@ def positive_counts(entries: SparseRows) -> SparseRows:
             "them beforehand. For ratings that can be negative, use a model of ratings"
         )
     values = entries.values if entries.weights is None else entries.values * entries.weights.astype(np.float64)
-    return _without_zeros(SparseRows(entries.indptr, entries.indices, values, entries.n_columns))
+    return _without_zeros(replace(entries, values=values, weights=None, times=None))
 
 
 class CountModel(Model):

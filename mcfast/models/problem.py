@@ -69,7 +69,7 @@ class Problem:
         if share * n < MIN_HELD_OUT:
             return None
         drawn = self.source.draw(min(share, MAX_HELD_OUT / n), seed)
-        held_out = self.source.select(drawn).standardized(self.offset, self.unit, self.dtype)
+        held_out = self.source.select(drawn).gathered().standardized(self.offset, self.unit, self.dtype)
         if held_out.weights is not None and not (held_out.weights.any() and self.source.weights[~drawn].any()):  # type: ignore[index]
             return None
         return replace(self, keep=~drawn), held_out

@@ -6,10 +6,12 @@ import numpy as np
 
 from mcfast._checks import check_memory
 from mcfast._kernels import als, threads
+from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
 from mcfast.models.form import Form, Side
 
 
+@blockwise(sum, per_row=("side", "row_penalties"), updates="side")
 def solve_rows(
     entries: SparseRows,
     side: Side,

@@ -16,6 +16,7 @@ import numpy as np
 
 from mcfast._kernels import dense, threads
 from mcfast._kernels.padding import padded, padded_zeros
+from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import CHUNK, SparseRows
 from mcfast.models.form import Side
 from mcfast.models.ridge import solve_rows
@@ -28,6 +29,7 @@ def row_scales(counts: np.ndarray, typical_count: float, balance: float) -> np.n
     return np.where(counts > 0, (np.maximum(counts, 1) / typical_count) ** (-balance / 2), 0)
 
 
+@blockwise(per_row=("own_scales",))
 def as_regression(excess: SparseRows, own_scales: np.ndarray, other_scales: np.ndarray) -> SparseRows:
     """The regression's targets and weights, for entries whose values are c - 1."""
     targets = np.repeat(own_scales.astype(excess.values.dtype), excess.counts)
@@ -38,6 +40,7 @@ def as_regression(excess: SparseRows, own_scales: np.ndarray, other_scales: np.n
     return replace(excess, values=targets, weights=excess.values)
 
 
+@blockwise(sum)
 def loss_surplus(regression: SparseRows) -> float:
     """The constant by which the regression's loss exceeds the loss over all cells."""
     assert regression.weights is not None

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from mcfast._checks import check_memory
 from mcfast._kernels import bayes, threads
 from mcfast._kernels.padding import padded_zeros
+from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
 
 # A row's noise precision and the scale of its prior have Gamma priors of mean 1, worth this many observations.
@@ -42,6 +43,7 @@ class Beliefs:
         vectors[:, 0] = self.biases
         return vectors
 
+    @blockwise(np.concatenate, per_row=("self",), updates="self")
     def update(
         self, entries: SparseRows, other: Beliefs, prior_precisions: np.ndarray, noise: float, n_jobs: int | None
     ) -> np.ndarray:

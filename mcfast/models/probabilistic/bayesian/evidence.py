@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from mcfast.data.blockwise import blockwise
+from mcfast.data.sparse import SparseRows
 from mcfast.linalg.operators import Operator, SparsePlusLowRank
 from mcfast.models.biases import Biases, BiasSystem
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.problem import Problem
+
+
+@blockwise(per_row=("own",))
+def _less_biases(entries: SparseRows, own: np.ndarray, other: np.ndarray) -> SparseRows:
+    return entries.with_values(entries.values - np.repeat(own, entries.counts) - other[entries.indices])
 
 
 class Evidence:
@@ -22,19 +29,13 @@ class Evidence:
 
     def pattern(self) -> Operator:
         """The matrix with a 1 for each entry."""
-        ones = np.ones(len(self.entries["user"]), self.dtype)
-        by_user, by_item = (entries.with_values(ones) for entries in self.entries.values())
+        by_user, by_item = (entries.with_values(np.ones_like(entries.values)) for entries in self.entries.values())
         return SparsePlusLowRank(by_user, by_item, n_jobs=self.problem.n_jobs)
 
     def residuals(self, user_biases: np.ndarray, item_biases: np.ndarray) -> Operator:
         """The matrix of the entries less these biases."""
-        by_user, by_item = (
-            entries.with_values(entries.values - np.repeat(own, entries.counts) - other[entries.indices])
-            for entries, own, other in (
-                (self.entries["user"], user_biases, item_biases),
-                (self.entries["item"], item_biases, user_biases),
-            )
-        )
+        by_user = _less_biases(self.entries["user"], user_biases, item_biases)
+        by_item = _less_biases(self.entries["item"], item_biases, user_biases)
         return SparsePlusLowRank(by_user, by_item, n_jobs=self.problem.n_jobs)
 
     def update(self, side: str, own: Beliefs, other: Beliefs, prior_precisions: np.ndarray, noise: float) -> np.ndarray:
