@@ -91,7 +91,7 @@ def _option(name: str, takers: Mapping[type, inspect.Parameter], everywhere: boo
     text = meaning[:1].upper() + meaning[1:]
     if not everywhere:
         text += f"  [{', '.join(cls.__name__ for cls in takers)}]"
-    if all(str(parameter.annotation).removesuffix(" | None") in ("bool", str(bool)) for parameter in takers.values()):
+    if all(str(parameter.annotation).startswith(("bool", str(bool))) for parameter in takers.values()):
         return click.Option([f"--{flag}/--no-{flag}", name], default=None, help=text.strip())
     return click.Option([f"--{flag}", name], type=Literal(), help=text.strip())
 
