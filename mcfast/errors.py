@@ -15,3 +15,11 @@ class RowError(ValueError):
 
 class DivergenceError(ArithmeticError):
     """A solver's iterates grew without bound."""
+
+
+class UnknownIdWarning(UserWarning):
+    """Ids that the model has not met were left out. `ids` holds them all."""
+
+    def __init__(self, message: str, ids: list[object] | None = None) -> None:
+        super().__init__(message)
+        self.ids = ids or []

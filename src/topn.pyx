@@ -5,7 +5,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from basics cimport Scratch, allocate, index_address, lowest_bit, own_scratch
-from vectors cimport LANES, LINE, TILE_ROWS, lanes_above, load, multiply_tile, real, splat, store, vec
+from vectors cimport LANES, LINE, TILE_ROWS, dot, lanes_above, load, multiply_tile, real, splat, store, vec
 
 cdef enum:
     BLOCK = 64  # queries that pass over the items together; each has one bit in an item's `seen` mark
@@ -164,3 +164,41 @@ cdef void sort_heap(real* scores, int32_t* places, int64_t n) noexcept nogil:
         worst_score, worst_place = scores[0], places[0]
         replace_worst(scores, places, end, scores[end], places[end])
         scores[end], places[end] = worst_score, worst_place
+
+
+def diversify(
+    const real[:, ::1] gains, const int32_t[:, ::1] candidates, const real[:, ::1] directions, double penalty,
+    int32_t[:, ::1] chosen, int n_threads,
+):
+    """Fill each row of `chosen` with places in that row of `candidates` (where -1 is none), one after the other.
+
+    The next is the one with the most gain, less `penalty` times its largest cosine with those before it. `directions`
+    holds each item's padded unit vector.
+    """
+    cdef int64_t row, n_candidates = candidates.shape[1], width = directions.shape[1], step, k, best
+    cdef real* worth
+    cdef real lowered
+    cdef Scratch scratch
+    _owner = allocate(&scratch, n_threads, sizeof(real) * n_candidates)
+    cdef double started = perf_counter()
+    for row in prange(candidates.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        worth = <real*>own_scratch(&scratch)
+        for k in range(n_candidates):  # as if the cosine were -1, so that the first real one replaces it
+            worth[k] = gains[row, k] + <real>penalty if candidates[row, k] >= 0 else -INFINITY
+        for step in range(chosen.shape[1]):
+            best = 0
+            for k in range(n_candidates):
+                if worth[k] > worth[best]:
+                    best = k
+            if worth[best] == -INFINITY:
+                chosen[row, step] = -1
+                continue
+            chosen[row, step] = <int32_t>best
+            worth[best] = -INFINITY
+            for k in range(n_candidates):
+                if worth[k] > -INFINITY:
+                    lowered = gains[row, k] - <real>penalty * dot(
+                        &directions[candidates[row, k], 0], &directions[candidates[row, best], 0], width
+                    )
+                    worth[k] = min(worth[k], lowered)
+    return perf_counter() - started

@@ -14,3 +14,6 @@ def search(
     best: ndarray,
     n_threads: int,
 ) -> float: ...
+def diversify(
+    gains: ndarray, candidates: ndarray, directions: ndarray, penalty: float, chosen: ndarray, n_threads: int
+) -> float: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -273,14 +274,27 @@ class Ratings:
         counts = np.zeros(len(user_index) + 1, np.int64)
         counts[user_index.look_up(self.user_ids) + 1] = self.by_user.counts
         columns, indices = item_index.look_up(self.item_ids), self.by_user.indices
-        indices = indices if columns[-1] == self.n_items - 1 else columns[indices]
+        indices = indices if columns[-1] == self.n_items - 1 else gather(columns, indices.view(np.uint32))
         entries = replace(self.by_user, indptr=counts.cumsum(), indices=indices, n_columns=len(item_index))
         return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, self._order)
 
-    def split(self, test_size: float = 0.1, random_state: int | None = 0) -> tuple[Ratings, Ratings]:
-        """Return (train, test), with a random share (or number) of the ratings in test."""
-        test = splits.at_random(self.by_user, test_size, random_state)
+    def split(
+        self, test_size: float | None = None, random_state: int | None = 0, *, by: str = "random"
+    ) -> tuple[Ratings, Ratings]:
+        """Return (train, test). `test_size` is a share or a number: by default 0.1, or 1 for `by="last"`.
+
+        `by` says what goes to test: "random" ratings; random ones of each "user"; the "last" ones of each user; all
+        from some "time" on; or all ratings of some users, who are then "new_users".
+        """
+        check_choice("by", by, splits.WAYS)
+        test_size = (1 if by == "last" else 0.1) if test_size is None else test_size
+        test = splits.WAYS[by](self.by_user, test_size, random_state)
         return self.select(~test), self.select(test)
+
+    def folds(self, k: int = 5, random_state: int | None = 0) -> Iterator[tuple[Ratings, Ratings]]:
+        """`k` random (train, test) splits, in which each rating is tested once."""
+        numbers = splits.fold_numbers(self.by_user, k, random_state)
+        return ((self.select(numbers != fold), self.select(numbers == fold)) for fold in range(k))
 
 
 def _order_among(order: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """Ways to choose test entries. Each returns a mask over sorted entries, so the order of the input does not matter."""
 
 import numbers
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,3 +24,79 @@ def at_random(entries: SparseRows, test_size: float, random_state: int | None) -
     test = np.zeros(n, bool)
     test[np.random.default_rng(random_state).choice(n, _test_count(test_size, n), replace=False, shuffle=False)] = True
     return test
+
+
+def of_each_user(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+    return _last_of_each_user(entries, test_size, random_state, None)
+
+
+def latest_of_each_user(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+    return _last_of_each_user(entries, test_size, random_state, _times(entries))
+
+
+def whole_users(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+    active = np.flatnonzero(entries.counts)
+    if len(active) < 2:
+        raise ValueError("holding out whole users needs at least two users")
+    held_out = np.zeros(entries.n_rows, bool)
+    held_out[np.random.default_rng(random_state).choice(active, _test_count(test_size, len(active)), False)] = True
+    return np.repeat(held_out, entries.counts)
+
+
+def latest(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+    """Everything from one moment on. Ratings made at the same time stay together, so the size may differ."""
+    times, wanted = _times(entries), _test_count(test_size, len(entries))
+    moment = np.partition(times, -wanted)[-wanted]
+    cuts = [test for test in (times >= moment, times > moment) if test.any() and not test.all()]
+    if not cuts:
+        raise ValueError("all ratings have the same time, so none is later than another")
+    return min(cuts, key=lambda test: abs(np.count_nonzero(test) - wanted))
+
+
+def fold_numbers(entries: SparseRows, k: int, random_state: int | None) -> np.ndarray:
+    """Each entry's fold. The folds' sizes differ by one at most."""
+    check_number("k", k, 2, max(2, len(entries)), integer=True)
+    _test_count(1, len(entries))
+    return np.random.default_rng(random_state).permutation(np.arange(len(entries), dtype=np.uint32) % np.uint32(k))
+
+
+def _times(entries: SparseRows) -> np.ndarray:
+    if entries.times is None:
+        raise ValueError("this split needs times, and these ratings have none: give them with time=")
+    if n_untimed := np.count_nonzero(np.isnan(entries.times)):
+        raise ValueError(f"this split needs the time of every rating, and {n_untimed:,} have none")
+    return entries.times
+
+
+def _last_of_each_user(
+    entries: SparseRows, test_size: float, random_state: int | None, times: np.ndarray | None
+) -> np.ndarray:
+    """Each user keeps at least one rating for training. Chance orders what `times` do not."""
+    random, counts = np.random.default_rng(random_state), entries.counts
+    if isinstance(test_size, numbers.Integral):
+        check_number("test_size", test_size, 1, integer=True)
+        wanted = np.full(len(counts), min(test_size, len(entries)))
+    else:
+        check_number("test_size", test_size, 0, 1, strict=True)
+        # Rounded by chance, or users with a few ratings would never be tested.
+        wanted = (test_size * counts + random.random(len(counts))).astype(np.int64)
+    wanted = np.minimum(wanted, counts - 1)
+    if wanted.max() < 1:
+        raise ValueError("no user has enough ratings to spare any for this split")
+    order = random.permutation(len(entries))
+    if times is not None:
+        order = order[np.argsort(times[order], kind="stable")]
+    turns = np.empty(len(entries), np.int64)
+    turns[order] = np.arange(len(entries))
+    keys = np.repeat(np.arange(len(counts), dtype=np.uint64) << np.uint64(32), counts) | turns.view(np.uint64)
+    last_kept = np.sort(keys)[(entries.indptr[1:] - wanted - 1).clip(0, len(keys) - 1)]
+    return keys > np.repeat(last_kept, counts)
+
+
+WAYS: dict[str, Callable[[SparseRows, float, int | None], np.ndarray]] = {
+    "random": at_random,
+    "user": of_each_user,
+    "new_users": whole_users,
+    "time": latest,
+    "last": latest_of_each_user,
+}

@@ -15,6 +15,7 @@ from mcfast.data.inputs import as_ratings
 from mcfast.data.levels import even_scale
 from mcfast.data.ratings import Ratings
 from mcfast.errors import DivergenceError
+from mcfast.models.explaining import Explaining
 from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form
 from mcfast.models.lists import Recommending
@@ -22,9 +23,10 @@ from mcfast.models.loop import Fit, Loop
 from mcfast.models.parameters import COMMON_RULES, Rule
 from mcfast.models.prediction import Predicting
 from mcfast.models.storage import save_model
+from mcfast.models.updating import Updating
 
 
-class Model(Predicting, Recommending, BaseEstimator):
+class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
     """A subclass lists its parameters in `__init__`, adds `_rules` for those of its own, and implements `_solve`.
 
     After `fit`: `user_ids_`, `item_ids_`, `user_factors_`, `item_factors_`, `user_biases_`, `item_biases_`,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -13,6 +15,12 @@ from mcfast.data.ids import IdIndex
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.form import Form, Side
+from mcfast.models.neighbours import Neighbours
+
+# The public methods that read a fitted model. Each call works on the model as it was when the call began.
+_READERS = frozenset(
+    ["predict", "to_dense", "score", "recommend", "recommend_for", "similar_items", "similar_users", "explain", "save"]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +31,28 @@ class Fitted:
     ratings: Ratings | None
     scale: tuple[float, float] | None
     attributes: dict[str, Any]  # `history_`, `n_iter_`, `converged_` and the model's own
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # without what is cached
+
+    @functools.cached_property
+    def user_neighbours(self) -> Neighbours:
+        return Neighbours(self.form.user_factors)
+
+    @functools.cached_property
+    def item_neighbours(self) -> Neighbours:
+        return Neighbours(self.form.item_factors)
+
+    def index(self, side: str) -> IdIndex:
+        return self.user_index if side == "user" else self.item_index
+
+
+def _on_snapshot(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: FittedAccess, *args: Any, **kwargs: Any) -> Any:
+        return method(self._snapshot(), *args, **kwargs)
+
+    return call
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -37,15 +67,26 @@ class FittedAccess:
     input_kind: ClassVar[str | None] = None  # "counts" in a model that reads raw input as counts
     is_linear: ClassVar[bool] = True  # false where `_score_pairs` and `_score_all_items` are overridden
     n_jobs: int | None
+    _fitted: Fitted
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in _READERS & vars(cls).keys():
+            setattr(cls, name, _on_snapshot(vars(cls)[name]))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
 
+    def _snapshot(self) -> Self:
+        """A shallow copy, which a `fit` or `update` in another thread cannot change halfway through a call."""
+        snapshot = object.__new__(type(self))
+        snapshot.__dict__ = vars(self).copy()
+        return snapshot
+
     def _set_fitted(self, fitted: Fitted) -> None:
-        for name in self._fitted.attributes if self.__sklearn_is_fitted__() else ():
-            delattr(self, name)
-        vars(self).update(fitted.attributes)
-        self._fitted: Fitted = fitted
+        stale = self._fitted.attributes if self.__sklearn_is_fitted__() else {}
+        kept = {name: value for name, value in vars(self).items() if name not in stale}
+        self.__dict__ = kept | fitted.attributes | {"_fitted": fitted}  # in one step, for readers in other threads
 
     @property
     def fitted(self) -> Fitted:
@@ -65,9 +106,23 @@ class FittedAccess:
         """Fit new rows of one side ("user" or "item") to their entries, with the other side held as it is.
 
         The entries are in the data's units and point into `other`: the fitted side, or that with rows added. Each row's
-        result depends on that row alone, and the model does not change.
+        result depends on that row alone, a row may be empty, and the model does not change.
         """
         raise NotImplementedError(f"{type(self).__name__} cannot fold in new {side}s")
+
+    def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:
+        """The extras for the form that `update` has made, which still has the old ones.
+
+        `sources` holds, for "user" and "item", the old position of each row, and -1 for a new id.
+        """
+        return form.extras
+
+    def _uses_time(self) -> bool:
+        return False
+
+    def _holds_counts(self) -> bool:
+        ratings = self.fitted.ratings
+        return (self.input_kind if ratings is None else ratings.kind) == "counts"
 
     def _training_ratings(self, purpose: str) -> Ratings:
         if self.fitted.ratings is None:
@@ -76,8 +131,7 @@ class FittedAccess:
 
     def _positions(self, side: str, ids: Any, unknown: str) -> np.ndarray:
         check_choice("unknown", unknown, ("baseline", "nan", "raise"))
-        index = self.fitted.user_index if side == "user" else self.fitted.item_index
-        positions = index.look_up(ids, side)
+        positions = self.fitted.index(side).look_up(ids, side)
         if unknown == "raise" and positions.min(initial=0) < 0:
             first = np.asarray(ids[[positions.argmin()]]).tolist()[0]
             raise ValueError(f"{side} {first!r} is unknown to this model")

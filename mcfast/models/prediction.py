@@ -11,6 +11,8 @@ from mcfast.data.cells import as_column, as_times
 from mcfast.data.inputs import as_pairs, as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.models.fitted import FittedAccess
+from mcfast.models.leaks import refuse_training_pairs
+from mcfast.models.ranking import list_quality
 
 
 class Pairs(NamedTuple):
@@ -41,9 +43,14 @@ class Predicting(FittedAccess):
         check_memory(8 * n_users * n_items, f"a dense {n_users:,} x {n_items:,} matrix")
         return self._clipped(self._score_all_items(form.users, np.arange(n_users, dtype=np.int32)))
 
-    def score(self, X: Any, y: Any = None, *, unknown: str | None = None) -> float:
-        """Minus the RMSE on these ratings, so that higher is better. `unknown` is as in `mcfast.evaluate`."""
-        return -self._errors(as_ratings(X, y, kind=self.input_kind), unknown)["rmse"]
+    def score(self, X: Any, y: Any = None, *, unknown: str | None = None, allow_training_pairs: bool = False) -> float:
+        """Minus the RMSE on these ratings or, for a model of counts, NDCG@10. The options are `mcfast.evaluate`'s."""
+        test = as_ratings(X, y, kind=self.input_kind)
+        if not allow_training_pairs:
+            refuse_training_pairs(self.fitted, test)
+        if self.input_kind == "counts":
+            return list_quality(self, test, unknown=unknown)["ndcg"]  # type: ignore[arg-type]
+        return -self._errors(test, unknown)["rmse"]
 
     def _pairs(self, users: Any, items: Any, times: Any, unknown: str) -> Pairs:
         own_times = None
@@ -63,9 +70,6 @@ class Predicting(FittedAccess):
         n = lengths.pop() if lengths else 1
         columns = [column if len(column) == n else np.repeat(column, n) for column in columns]
         return Pairs(columns[0], columns[1], columns[2] if len(columns) > 2 else None)
-
-    def _uses_time(self) -> bool:
-        return False
 
     def _predict(self, pairs: Pairs, unknown: str) -> np.ndarray:
         predictions = self._clipped(self._score_pairs(*pairs))

@@ -3,6 +3,7 @@ import numpy as np
 
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from basics cimport prefetch, scramble
 
@@ -112,3 +113,54 @@ def gather(const payload_t[:] source, const uint32_t[::1] positions, payload_t[:
     cdef int64_t k
     for k in prange(positions.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
         out[k] = source[positions[k]]
+
+
+def locate(const int64_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] rows, const int32_t[::1] columns):
+    """Return where each cell stands among sorted entries, or would be inserted, and whether it is there.
+
+    A cell in row -1 is not there, and has no place.
+    """
+    places, found = np.zeros(rows.shape[0], np.int64), np.zeros(rows.shape[0], np.uint8)
+    cdef int64_t[::1] place = places
+    cdef uint8_t[::1] is_there = found
+    cdef int64_t k, low, n, half
+    with nogil:
+        for k in range(rows.shape[0]):
+            if rows[k] < 0:
+                continue
+            low, n = indptr[rows[k]], indptr[rows[k] + 1] - indptr[rows[k]]
+            while n > 0:
+                half = n // 2
+                low += (n - half) * (indices[low + half] < columns[k])
+                n = half
+            place[k] = low
+            is_there[k] = low < indptr[rows[k] + 1] and indices[low] == columns[k]
+    return places, found.view(bool)
+
+
+def splice(const payload_t[::1] source, const int64_t[::1] places, const payload_t[::1] more, payload_t[::1] out):
+    """out = numpy.insert(source, places, more), for ascending places."""
+    cdef int64_t k, start = 0, n_more = more.shape[0], end
+    with nogil:
+        for k in range(n_more + 1):
+            end = places[k] if k < n_more else source.shape[0]
+            if end > start:
+                memcpy(&out[start + k], &source[start], (end - start) * sizeof(payload_t))
+            if k < n_more:
+                out[end + k] = more[k]
+            start = end
+
+
+def in_columns(const int64_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] columns):
+    """Return (indptr, places) of the entries whose column c has columns[c] >= 0."""
+    result, places = np.zeros(indptr.shape[0], np.int64), np.empty(indices.shape[0] + 1, np.uint32)
+    cdef int64_t[::1] ends = result
+    cdef uint32_t[::1] place = places
+    cdef int64_t row, k, total = 0
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            for k in range(indptr[row], indptr[row + 1]):
+                place[total] = <uint32_t>k
+                total += columns[indices[k]] >= 0
+            ends[row + 1] = total
+    return result, places[:total]

@@ -1,0 +1,99 @@
+"""More ratings, added to those that there are in one pass over them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mcfast._kernels import layout
+from mcfast._kernels.padding import bits
+from mcfast.data.ids import IdIndex
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+
+
+def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
+    """Return all the ratings, and the new ones at their positions among those.
+
+    A new value for a known pair replaces the old one, unless `old` are counts, which add up.
+    """
+    users, items = _grown(old.user_index, new.user_ids, "user"), _grown(old.item_index, new.item_ids, "item")
+    rows, columns = users.look_up(new.user_ids, "user"), items.look_up(new.item_ids, "item")
+    added = moved(new.by_user, rows, columns, (len(users), len(items)))
+    entries = combined(old.reindexed(users, items).by_user, added, add=old.kind == "counts")
+    return Ratings.from_parts(users, items, entries, old.kind, old.scale), added
+
+
+def _grown(index: IdIndex, ids: np.ndarray, side: str) -> IdIndex:
+    """The index with those of the sorted `ids` that it lacks. Its own keep their order."""
+    new = ids[index.look_up(ids, side) < 0]
+    if not len(new):
+        return index
+    labels = index.labels
+    if new.dtype != labels.dtype:
+        labels, new = (pd.Index(part, tupleize_cols=False).to_numpy(object) for part in (labels, new))
+    try:
+        labels = np.insert(labels, np.searchsorted(labels, new), new)
+    except TypeError:  # ids of several types
+        labels = np.concatenate([labels, new])
+    return IdIndex(labels, index.positional and np.array_equal(labels, np.arange(len(labels))))
+
+
+def moved(entries: SparseRows, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> SparseRows:
+    """The entries with row r at rows[r] and column c at columns[c], without those that go to -1."""
+    rows, columns = np.repeat(rows, entries.counts), columns[entries.indices]
+    kept = np.flatnonzero((rows | columns) >= 0)
+    kept = kept[np.argsort(rows[kept].astype(np.int64) * shape[1] + columns[kept], kind="stable")]
+    indptr = np.concatenate([[0], np.bincount(rows[kept], minlength=shape[0]).cumsum()], dtype=np.int64)
+    weights, times = (None if extra is None else extra[kept] for extra in (entries.weights, entries.times))
+    return SparseRows(indptr, columns[kept], entries.values[kept], shape[1], weights, times)
+
+
+def combined(old: SparseRows, new: SparseRows, add: bool = False) -> SparseRows:
+    """The entries of two matrices of one shape. Where both have one, the new replaces the old or is added to it."""
+    rows = new.rows()
+    places, found = layout.locate(old.indptr, old.indices, rows, new.indices)
+    if add and found.any():
+        new = _with_earlier_counts(new, found, old, places[found])
+    fresh = ~found
+    inserted, overwritten = places[fresh], (places + fresh.cumsum())[found]
+
+    def join(before: np.ndarray, more: np.ndarray) -> np.ndarray:
+        out = np.empty(len(before) + len(inserted), np.result_type(before, more))
+        parts = before.astype(out.dtype, copy=False), more[fresh].astype(out.dtype, copy=False)
+        layout.splice(bits(parts[0]), inserted, bits(parts[1]), bits(out))
+        out[overwritten] = more[found]
+        return out
+
+    def join_optional(name: str, otherwise: float) -> np.ndarray | None:
+        if getattr(old, name) is None and getattr(new, name) is None:
+            return None
+        return join(_filled(old, name, otherwise), _filled(new, name, otherwise))
+
+    indptr = old.indptr.copy()
+    indptr[1:] += np.bincount(rows[fresh], minlength=old.n_rows).cumsum()
+    indices, values = join(old.indices, new.indices), join(old.values, new.values)
+    weights, times = join_optional("weights", 1), join_optional("times", np.nan)
+    return SparseRows(indptr, indices, values, old.n_columns, weights, times)
+
+
+def _filled(entries: SparseRows, name: str, otherwise: float) -> np.ndarray:
+    given = getattr(entries, name)
+    return np.full(len(entries), otherwise, np.float32) if given is None else given
+
+
+def _with_earlier_counts(new: SparseRows, found: np.ndarray, old: SparseRows, places: np.ndarray) -> SparseRows:
+    values, weights, times = new.values.astype(np.float64), None, None
+    values[found] += old.values[places]
+    if old.weights is not None or new.weights is not None:
+        # Models use count x weight, so that is what must add up.
+        weights = _filled(new, "weights", 1).astype(np.float64)
+        total = weights[found] * new.values[found] + _filled(old, "weights", 1)[places] * old.values[places]
+        weights[found] = np.divide(total, values[found], out=weights[found], where=values[found] > 0)
+    if old.times is not None:
+        times = _filled(new, "times", np.nan).astype(np.float64)
+        times[found] = np.fmax(times[found], old.times[places])
+    values = values.astype(np.float32) if np.array_equal(values.astype(np.float32), values) else values
+    return replace(new, values=values, weights=weights, times=new.times if times is None else times)
