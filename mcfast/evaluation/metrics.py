@@ -6,7 +6,9 @@ from typing import Any
 from mcfast._checks import check_number
 from mcfast.data.inputs import as_ratings
 from mcfast.models.base import Model
+from mcfast.models.leaks import refuse_training_pairs
 from mcfast.models.ranking import DEFAULT_LENGTH, list_quality
+from mcfast.models.variety import Variety
 
 
 def evaluate(
@@ -17,11 +19,15 @@ def evaluate(
     threshold: float | None = None,
     exclude_seen: bool = True,
     unknown: str | None = None,
+    diversity: float = 0.0,
+    novelty: float = 0.0,
+    allow_training_pairs: bool = False,
 ) -> dict[str, float]:
     """Measure a model on `test`, with that data's weights if it has any.
 
     A model of ratings gets "rmse" and "mae". With `n`, each test user's top `n` among all unseen items is measured too:
-    "precision", "recall", "ndcg", "map", "hit_rate" and "coverage". A model of counts gets only those (n=10).
+    "precision", "recall", "ndcg", "map", "hit_rate", "coverage", "diversity" and "novelty". A model of counts gets only
+    those (n=10).
 
     Parameters
     ----------
@@ -30,13 +36,19 @@ def evaluate(
     unknown : pairs with a user or item that the model has not met are scored by its fallback, unless they are the
         majority: that is refused. "baseline" scores them regardless and "raise" refuses any. "nan" leaves them out of
         the errors; an unknown user then gets no list, and counts as a miss.
+    diversity, novelty : as in `recommend`.
+    allow_training_pairs : score pairs that the model was fitted to, which is otherwise an error.
     """
+    model, variety = model._snapshot(), Variety(diversity, novelty)
     ratings, of_counts = as_ratings(test, kind=model.input_kind), model.input_kind == "counts"
     check_number("n", n, 1, integer=True, also=[None])
     check_number("threshold", threshold, -math.inf, also=[None])
+    if not allow_training_pairs:
+        refuse_training_pairs(model.fitted, ratings)
     if n is None and not of_counts:
-        if threshold is not None:
-            raise ValueError("threshold decides what a list should hold, so it needs the lists' length: pass n=10")
+        if threshold is not None or variety:
+            option = "threshold" if threshold is not None else "diversity" if diversity else "novelty"
+            raise ValueError(f"{option} decides what a list should hold, so it needs the lists' length: pass n=10")
         return model._errors(ratings, unknown)
-    lists = list_quality(model, ratings, n or DEFAULT_LENGTH, unknown, threshold, exclude_seen)
+    lists = list_quality(model, ratings, n or DEFAULT_LENGTH, unknown, threshold, exclude_seen, variety)
     return lists if of_counts else model._errors(ratings, unknown) | lists

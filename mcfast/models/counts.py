@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from mcfast.data.inputs import as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.base import Model
 from mcfast.models.form import Form
 from mcfast.models.loop import Fit, Solver
 from mcfast.models.problem import Problem
-from mcfast.models.ranking import RankingFactors, held_out_ndcg, list_quality, plain_factors
+from mcfast.models.ranking import RankingFactors, held_out_ndcg, plain_factors
 
 
 def _without_zeros(entries: SparseRows) -> SparseRows:
@@ -37,10 +36,6 @@ class CountModel(Model):
     """A model that ranks items from counts. A zero is no interaction, whether it is stored or not."""
 
     input_kind = "counts"
-
-    def score(self, X: Any, y: Any = None, *, unknown: str | None = None) -> float:
-        """NDCG@10 on these counts. `unknown` is as in `mcfast.evaluate`."""
-        return list_quality(self, as_ratings(X, y, kind=self.input_kind), unknown=unknown)["ndcg"]
 
     def _counts(self, ratings: Ratings) -> SparseRows:
         counts = positive_counts(ratings.by_user)

@@ -11,6 +11,7 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.catalogue import Catalogue
 from mcfast.models.form import Form
+from mcfast.models.variety import Variety, variety_measures
 
 if TYPE_CHECKING:
     from mcfast.models.base import Model
@@ -71,6 +72,7 @@ def list_quality(
     unknown: str | None = None,
     threshold: float | None = None,
     exclude_seen: bool = True,
+    variety: Variety | None = None,
 ) -> dict[str, float]:
     """The measures of `model.recommend`'s lists, averaged over the users who have a relevant item in `test`."""
     model._test_pairs(test, unknown)  # refuses what is mostly unknown
@@ -79,7 +81,7 @@ def list_quality(
     relevant = relevant.take_rows(judged)
     users = fitted.user_index.look_up(test.user_ids[judged], "user")
     seen = model._training_ratings("lists need to leave out seen items").by_user if exclude_seen else None
-    lists, _ = model._best_items(fitted.form.users.take(users), users, n, seen, users)
+    lists, _ = model._lists(fitted.form.users.take(users), users, n, seen, users, variety=variety)
     if unknown == "nan":
         lists[users < 0] = -1
 
@@ -90,7 +92,8 @@ def list_quality(
     weights = None if relevant.weights is None else relevant.row_sums(relevant.weights) / relevant.counts
     measures = user_measures(in_test[lists], relevant, n)
     coverage = np.count_nonzero(np.bincount(lists[lists >= 0], minlength=1)) / n_items
-    return {name: float(np.average(each, weights=weights)) for name, each in measures.items()} | {"coverage": coverage}
+    averages = {name: float(np.average(each, weights=weights)) for name, each in measures.items()}
+    return averages | {"coverage": coverage} | variety_measures(fitted, lists)
 
 
 def plain_factors(form: Form, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import count_triples, stars
+from scipy.spatial.distance import pdist
 from sklearn.model_selection import GridSearchCV, KFold
 
 import mcfast
@@ -28,6 +29,13 @@ def by_the_book(model, test, n, **options):
             }
         )
     means = {name: np.mean([row[name] for row in rows]) for name in rows[0]}
+    factors = dict(zip(model.item_ids_, model.item_factors_, strict=True))
+    distances = [pdist([factors[item] for item in items], "cosine") for _, items in lists.groupby("user")["item"]]
+    if model.rank_ > 1:
+        means["diversity"] = np.mean([each.mean() for each in distances if len(each)])
+    if len(lists):
+        shares = model.fitted.ratings.to_frame()["item"].value_counts() / len(model.user_ids_)
+        means["novelty"] = -np.log2(shares[lists["item"]]).mean()
     return means | {"coverage": lists["item"].nunique() / len(model.item_ids_)}
 
 
@@ -37,7 +45,8 @@ def test_measures_follow_their_definitions(seed, n, unknown, exclude_seen):
     train = Ratings(rng.integers(8, size=40), rng.integers(12, size=40))
     test = Ratings(rng.integers(10, size=30), rng.integers(14, size=30))  # with unknown ids and pairs already seen
     model, options = mcfast.fit(train, "popular"), {"unknown": unknown, "exclude_seen": exclude_seen}
-    assert mcfast.evaluate(model, test, n, **options) == pytest.approx(by_the_book(model, test, n, **options))
+    measured = mcfast.evaluate(model, test, n, allow_training_pairs=True, **options)
+    assert measured == pytest.approx(by_the_book(model, test, n, **options))
 
 
 def test_a_user_who_gets_no_list_counts():
