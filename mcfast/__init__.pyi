@@ -26,3 +26,5 @@ from .models.spectral import MinNuclearNorm as MinNuclearNorm
 from .models.spectral import MinRank as MinRank
 from .models.spectral import SoftImpute as SoftImpute
 from .models.storage import load as load
+from .tables.imputer import Imputer as Imputer
+from .tables.imputer import complete as complete

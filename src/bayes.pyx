@@ -5,6 +5,7 @@ A row's column 0 is its bias. As the other side sees it, that column is the cons
 from cpython.time cimport perf_counter
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
 from normal cimport (
@@ -12,8 +13,8 @@ from normal cimport (
     place_normal, solve,
 )
 from vectors cimport (
-    LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load, prefetch_row, real, restore_subnormals,
-    set_multiple, splat, store, vec,
+    LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load, ones_after, prefetch_row, real,
+    restore_subnormals, round_up, set_multiple, splat, store, vec,
 )
 
 cdef enum:
@@ -139,45 +140,51 @@ cdef inline void update_row(const Update* job, int64_t u, real* scratch, int64_t
     mean[0] = 1
 
 
-def posteriors(
-    real[:, ::1] matrices, const real[::1] prior_precisions, real[:, ::1] vectors, int n_threads
-):
+def posteriors(real[:, :] matrices, const real[::1] shared, real[:, ::1] vectors, int n_threads):
     """Gaussians in full, from their natural parameters to their moments, in place.
 
-    A row of `matrices` is a packed upper triangle. In goes the precision less diag(prior_precisions), and in `vectors`
+    A row of `matrices` is a packed upper triangle, and contiguous. In go the precision less `shared` and, in `vectors`,
     the precision times the mean. Out come E[x x'] and E[x].
     """
-    cdef int64_t size = vectors.shape[1], width = (size + LINE - 1) // LINE * LINE, u
+    cdef int64_t size = vectors.shape[1], width = round_up(size, LINE), u
     cdef Scratch scratch
-    _owner = allocate(&scratch, n_threads, sizeof(real) * normal_size(width))
+    _owner = allocate(&scratch, n_threads, sizeof(real) * (normal_size(width) + (width + 3) * width + LINE))
     cdef double started = perf_counter()
     for u in prange(vectors.shape[0], nogil=True, num_threads=n_threads, schedule="guided"):
-        to_moments(&matrices[u, 0], &prior_precisions[0], &vectors[u, 0], size, width, <real*>own_scratch(&scratch))
+        to_moments(&matrices[u, 0], &shared[0], &vectors[u, 0], size, width, <real*>own_scratch(&scratch))
     return perf_counter() - started
 
 
 cdef void to_moments(
-    real* packed, const real* prior_precisions, real* vector, int64_t size, int64_t width, real* scratch
+    real* packed, const real* shared, real* vector, int64_t size, int64_t width, real* scratch
 ) noexcept nogil:
-    cdef int64_t row, column
-    cdef real* source = packed
+    # Triangles are copied in whole vectors through `line`, where it does no harm to run past the end of a row.
+    cdef int64_t row, k, at = 0, n_packed = size * (size + 1) // 2
+    cdef real* line = scratch + normal_size(width) + width + LINE
     cdef unsigned mode = flush_subnormals()
     cdef Normal normal
     place_normal(&normal, scratch, width)
     clear_upper(normal.gram, size, normal.step)
     clear(normal.moment, width)
+    for k in range(n_packed):
+        line[k] = packed[k] + shared[k]
     for row in range(size):
-        for column in range(row, size):
-            normal.gram[row * normal.step + column] = source[column - row]
-        source += size - row
-        normal.gram[row * normal.step + row] += prior_precisions[row]
+        for k in range((size - row + LANES - 1) // LANES):
+            store(
+                normal.gram + row * normal.step + row + k * LANES,
+                load(line + at + k * LANES) * (splat(1) - ones_after(min(size - row - k * LANES, <int64_t>LANES) - 1)),
+            )
+        at += size - row
         normal.moment[row] = vector[row]
     solve_and_invert(&normal, size)
+    # With the mean as one more row, the Gram matrix of the inverted factor is the second moment.
+    set_multiple(normal.panel + size * normal.step, 1, normal.moment, width)
     clear_upper(normal.gram, size, normal.step)
-    add_gram(normal.gram, normal.panel, size, size, normal.step)
+    add_gram(normal.gram, normal.panel, size + 1, size, normal.step)
+    at = 0
     for row in range(size):
+        set_multiple(line + at, 1, normal.gram + row * normal.step + row, round_up(size - row, LANES))
+        at += size - row
         vector[row] = normal.moment[row]
-        for column in range(row, size):
-            packed[column - row] = normal.gram[row * normal.step + column] + normal.moment[row] * normal.moment[column]
-        packed += size - row
+    memcpy(packed, line, n_packed * sizeof(real))
     restore_subnormals(mode)

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import click
 
-from mcfast.cli import about, demo, fit, use
+from mcfast.cli import about, complete, demo, fit, use
 from mcfast.cli.messages import describe_error, say
 
-COMMANDS = [fit.fit, use.recommend, use.predict, use.evaluate, demo.demo, about.info]
+COMMANDS = [fit.fit, use.recommend, use.predict, use.evaluate, complete.complete, demo.demo, about.info]
 
 _EXAMPLES = """\b
 Examples:
@@ -21,6 +21,7 @@ Examples:
   mcfast recommend films.mcfast --user 1 -n 10
   mcfast predict films.mcfast pairs.csv -o predictions.csv
   mcfast evaluate films.mcfast test.csv
+  mcfast complete table.csv -o filled.csv
 """
 
 

@@ -71,10 +71,13 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         self._set_fitted(
             Fitted(fit.form, ratings.user_index, ratings.item_index, ratings, scale, report | fit.attributes)
         )
+        self._warn_unless_converged(fit)
+        return self
+
+    def _warn_unless_converged(self, fit: Fit) -> None:
         if not fit.converged and self.tol > 0:
             reason = fit.shortfall or f"it stopped at max_iter={self.max_iter}; raise max_iter or tol"
-            warnings.warn(f"{name} did not converge: {reason}", ConvergenceWarning, stacklevel=4)
-        return self
+            warnings.warn(f"{type(self).__name__} did not converge: {reason}", ConvergenceWarning, stacklevel=5)
 
     def _check_parameters(self) -> None:
         rules = COMMON_RULES | self._rules

@@ -1,0 +1,1 @@
+"""Filling the gaps in tables whose columns are in any units."""

@@ -1,0 +1,128 @@
+"""Fillers learn from a matrix of floats with NaN in its gaps, and then predict the gaps of any such rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mcfast._kernels import single_threaded_blas
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.models.base import Model
+from mcfast.models.choice import as_model
+from mcfast.models.parameters import draw_seed
+from mcfast.models.probabilistic import BayesianMF
+from mcfast.tables.gaps import gaps_of
+from mcfast.tables.neighbours import Neighbours
+from mcfast.tables.posterior import TablePosterior
+
+# More rows than these add nothing to the model of the columns, or to the choice of neighbours.
+_FITTED_ROWS, _NEIGHBOUR_ROWS, _CELLS_A_COLUMN = 20_000, 8192, 500
+_CHUNK_CELLS, _CHUNK_ROWS = 1 << 21, 8192
+# In standard deviations. A table with less noise than _EXACT is extrapolated freely. A column with less than _PRECISE
+# is extrapolated but keeps its sign, unless it has outliers, on which a linear fit is brittle. Any other is filled
+# within the range that it has shown.
+_EXACT, _PRECISE, _OUTLIER = 0.01, 0.1, 5.0
+_FARTHEST = 1e6  # keeps an absurd value in a new row from overflowing the search for neighbours
+
+
+def make_filler(model: str | Model | None, **params: Any) -> TableFiller | ModelFiller:
+    chosen = as_model(BayesianMF() if model is None else model, **params)
+    chosen._check_parameters()
+    return TableFiller(chosen) if isinstance(chosen, BayesianMF) and chosen.biases else ModelFiller(chosen)
+
+
+class ModelFiller:
+    """Any model, on the values as they are: its penalties and constraints are in the data's units."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def fit(self, matrix: np.ndarray) -> None:
+        self.n_iter = self.model.fit(Ratings.from_matrix(matrix, kind=self.model.input_kind)).n_iter_
+
+    def fitted_gaps(self, matrix: np.ndarray) -> np.ndarray:
+        """The predictions for the gaps of the very matrix that was fitted, row by row."""
+        return self.model.to_dense()[np.isnan(matrix)]
+
+    def gaps(self, matrix: np.ndarray) -> np.ndarray:
+        model, entries = self.model, SparseRows.from_dense(matrix)
+        rows = model._fold_in(entries, "user", model.fitted.form.items)
+        if not model._has_rating_biases():  # zero factors would predict zeros
+            rows.rows[entries.counts == 0] = model.fitted.form.users.unknown
+        return model._clipped(model._score_all_items(rows, np.full(len(rows), -1, np.int32)))[np.isnan(matrix)]
+
+
+class TableFiller:
+    """The default: `TablePosterior` on standardised columns, corrected by `Neighbours` where that helps."""
+
+    def __init__(self, settings: BayesianMF) -> None:
+        self.settings = settings
+
+    def fit(self, matrix: np.ndarray) -> None:
+        settings, seed = self.settings, draw_seed(self.settings.random_state)
+        self.lowest, self.highest = (reduce(matrix, axis=0).astype(np.float64) for reduce in (np.nanmin, np.nanmax))
+        self.varying = self.lowest < self.highest
+        self.n_iter, self.neighbours = 0, None
+        if not self.varying.any():
+            return
+        sample = _sample_rows(matrix, seed)[:, self.varying].astype(np.float64)
+        ranges = (self.highest / 2 - self.lowest / 2)[self.varying]  # divided out first, so that no square overflows
+        self.centres = np.nanmean(sample / ranges, axis=0) * ranges
+        self.units = np.maximum(np.nanstd(sample / ranges, axis=0), 1e-3) * ranges
+        table = (sample - self.centres) / self.units
+
+        self.posterior = TablePosterior(None if settings.rank == "auto" else int(settings.rank), settings.dtype, seed, settings.n_jobs)
+        with single_threaded_blas():
+            fit = settings._loop().run(self.posterior.sweeps(table))
+            settings._warn_unless_converged(fit)
+            self.n_iter = len(fit.history)
+            self._choose_bounds(table)
+            neighbours = Neighbours(table[:_NEIGHBOUR_ROWS], self._linear, settings.n_jobs)
+            if neighbours.learn(table[:_NEIGHBOUR_ROWS], self._linear, seed):
+                self.neighbours = neighbours
+
+    def gaps(self, matrix: np.ndarray) -> np.ndarray:
+        """The predictions for a matrix's gaps, row by row."""
+        incomplete = np.flatnonzero(np.isnan(matrix).any(axis=1))
+        step = min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // matrix.shape[1])
+        with single_threaded_blas():
+            chunks = [self._chunk_gaps(matrix[incomplete[k : k + step]]) for k in range(0, len(incomplete), step)]
+        return np.concatenate([[], *chunks])
+
+    fitted_gaps = gaps
+
+    def _chunk_gaps(self, matrix: np.ndarray) -> np.ndarray:
+        filled = np.tile(self.lowest, (len(matrix), 1))
+        if self.varying.any():
+            table = ((matrix[:, self.varying] - self.centres) / self.units).clip(-_FARTHEST, _FARTHEST)
+            gaps = gaps_of(table)
+            values = self._linear(table, gaps)
+            if self.neighbours is not None:
+                values += self.neighbours.correction(table, gaps, values, self._linear)
+            table[np.isnan(table)] = values
+            filled[:, self.varying] = (table * self.units + self.centres).clip(*self.bounds)
+        return filled[np.isnan(matrix)]
+
+    def _linear(self, table: np.ndarray, cells: SparseRows) -> np.ndarray:
+        low, high = ((self.bounds - self.centres) / self.units)[:, cells.indices]
+        return self.posterior.predict(table, cells).clip(low, high)
+
+    def _choose_bounds(self, table: np.ndarray) -> None:
+        noises = np.sqrt(self.posterior.noises)
+        exact, shown = noises.mean() < _EXACT, np.array([self.lowest, self.highest])[:, self.varying]
+        precise = (noises < _PRECISE) & (exact | (np.nanmax(np.abs(table), axis=0) < _OUTLIER))
+        farthest = np.array([[-np.inf], [np.inf]])
+        self.bounds = np.where(precise, np.where(exact | (shown * np.sign(farthest) > 0), farthest, 0), shown)
+
+
+def _sample_rows(matrix: np.ndarray, seed: int) -> np.ndarray:
+    """A long table's rows in random order, as many as are useful, with enough of each rarely observed column."""
+    if len(matrix) <= _NEIGHBOUR_ROWS:
+        return matrix
+    order = np.random.default_rng(seed).permutation(len(matrix))
+    chosen = np.arange(len(matrix)) < _FITTED_ROWS
+    for column in np.flatnonzero(np.count_nonzero(~np.isnan(matrix[order[chosen]]), axis=0) < _CELLS_A_COLUMN):
+        chosen[np.flatnonzero(~np.isnan(matrix[order, column]))[:_CELLS_A_COLUMN]] = True
+    return matrix[order[chosen]]

@@ -1,0 +1,182 @@
+"""`BayesianMF`'s model in the form that suits tables: a noise level for each column, and posteriors in full.
+
+A cell is mu_j + x_i . y_j plus its column's noise. Rows of a table have few cells and those are strongly correlated,
+so the diagonal covariances that serve ratings would mistake much of the signal for noise. Symmetric matrices are
+packed as upper triangles, which turns each row's Gram matrix into a plain sum of rows (see `Observed`).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast._checks import check_memory
+from mcfast._kernels import bayes, threads
+from mcfast._kernels.padding import padded
+from mcfast.data.sparse import SparseRows
+from mcfast.linalg.svd import randomized_svd
+from mcfast.models.form import Form
+from mcfast.models.loop import Sweep
+from mcfast.tables.gaps import Observed
+
+_FIRST_RANK, _LARGEST_RANK = 32, 128
+_REVIEW_SWEEP, _CERTAIN, _ALIVE, _LOW_NOISE = 5, 0.8, 0.3, 0.1
+_SETTLED_NOISE = 0.95  # a fit whose noise falls faster than this is on its way to an exact answer
+_FIRST_NOISE, _LEAST_NOISE = 0.3, 1e-9
+_NOISE_PRIOR_CELLS = 2.0  # each column's noise is drawn towards the typical one by this many cells
+_MEAN_PRIOR_COLUMNS = 10.0  # and the columns' mean loading towards zero
+_LEAST_SINGLE_NOISE = 2e-4
+_PROBE = 128
+_SLACK = 2.5  # tables reach their best accuracy while predictions still move this much more than ratings do
+_NO_FORM = Form.zeros((0, 0), 0, np.float32)  # the loop wants one only to validate it
+
+
+@cache
+def _triangle(size: int) -> tuple[np.ndarray, ...]:
+    return np.triu_indices(size)
+
+
+def _unpacked(packed: np.ndarray, size: int) -> np.ndarray:
+    matrix = np.empty((size, size))
+    matrix[_triangle(size)] = matrix.T[_triangle(size)] = packed
+    return matrix
+
+
+class Gaussians:
+    """One side's rows, with a shared prior. Learning its covariance in full also turns and scales the factors."""
+
+    def __init__(self, size: int, n_jobs: int | None) -> None:
+        self.size, self.n_jobs = size, n_jobs
+        self.mean, self.covariance, self.precision = np.zeros(size), np.eye(size), np.eye(size)
+
+    def condition(self, grams: np.ndarray, shared: np.ndarray | float, moments: np.ndarray) -> np.ndarray:
+        """From packed Gram matrices (less `shared`) and right-hand sides to E[x]. `grams` become the packed E[x x']."""
+        means = (moments + self.precision @ self.mean).astype(grams.dtype)
+        shared = (shared + self.precision[_triangle(self.size)]).astype(grams.dtype)
+        bayes.posteriors(grams, shared, means, threads(self.n_jobs, len(means) * (self.size + 16) ** 3 / 16))
+        return means
+
+    def spread(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The expected covariance around the prior mean, from the rows' average E[x] and packed E[x x']."""
+        cross = np.outer(self.mean, first - self.mean / 2)
+        return _unpacked(second, self.size) - cross - cross.T
+
+    def set_covariance(self, covariance: np.ndarray) -> None:
+        self.covariance = covariance + 1e-12 * np.eye(self.size)
+        self.precision = np.linalg.inv(self.covariance)
+
+
+class TablePosterior:
+    """Fitted by `sweeps` to a table of standardised columns, after which it predicts any rows' gaps."""
+
+    def __init__(self, rank: int | None, dtype: DTypeLike, seed: int, n_jobs: int | None) -> None:
+        """The rows are worked on in `dtype`, until the noise proves too small for float32."""
+        self.fixed_rank, self.dtype, self.seed, self.n_jobs = rank, np.dtype(dtype), seed, n_jobs
+
+    def sweeps(self, table: np.ndarray) -> Iterator[Sweep]:
+        self.mostly_full = bool(np.isnan(table).mean() < 0.5)
+        squares, counts = np.nansum(table**2, axis=0), np.count_nonzero(~np.isnan(table), axis=0)
+        most = max(1, min(table.shape[1], len(table) - 1))
+        self._start(table, min(self.fixed_rank or _FIRST_RANK, most))
+        before, noise, age, sides = 0.0, math.inf, 0, None
+        while True:
+            if self.noises.min() < _LEAST_SINGLE_NOISE and self.dtype != np.float64:
+                self.dtype, sides = np.dtype(np.float64), None
+            sides = sides or [self._observed(table), self._observed(table.T)]
+            factors, doubt = self._update(sides[0], sides[1], squares, counts)
+            age += 1
+            after = factors[:: 1 + len(table) // _PROBE] @ self.loadings[:: 1 + table.shape[1] // _PROBE].T
+            change, before = math.sqrt(np.mean((after - before) ** 2) / (self.noises.mean() + doubt)), after
+            if age == _REVIEW_SWEEP and not self.fixed_rank and (rank := self._better_rank(factors, most)) != self.rank:
+                self._start(table, rank)
+                age, most = 0, rank if rank < factors.shape[1] else most
+                continue
+            previous, noise = noise, float(self.noises.mean())
+            may_stop = age > _REVIEW_SWEEP and noise > _SETTLED_NOISE * previous
+            yield Sweep(_NO_FORM, change / _SLACK, {"noise": math.sqrt(noise)}, may_stop)
+
+    def predict(self, table: np.ndarray, cells: SparseRows) -> np.ndarray:
+        """The expected values at `cells`, given each row's observed values in `table`."""
+        form = Form.of(self._infer_rows(self._observed(table))[:, : self.rank + 1], self.loadings, self.dtype)
+        return form.score(cells.rows(), cells.indices, self.n_jobs)
+
+    def _observed(self, table: np.ndarray) -> Observed:
+        return Observed.of(table, self.mostly_full, self.dtype, self.n_jobs)
+
+    def _start(self, table: np.ndarray, rank: int) -> None:
+        check_memory(16 * sum(table.shape) * rank**2, f"a rank-{rank} model of a table of {table.shape[1]:,} columns")
+        self.rank = rank
+        self.rows, self.columns = Gaussians(rank, self.n_jobs), Gaussians(rank + 1, self.n_jobs)
+        svd = randomized_svd(np.nan_to_num(table), rank, seed=self.seed)
+        scales = svd.values / math.sqrt(np.count_nonzero(~np.isnan(table)) / table.shape[1])
+        self.loadings = np.column_stack([np.zeros(table.shape[1]), svd.right * scales])  # (mu, y)
+        left, right = _triangle(rank + 1)
+        self.second_moments = self.loadings[:, left] * self.loadings[:, right]
+        self.noises = np.full(table.shape[1], _FIRST_NOISE)
+        self.columns.set_covariance(np.diag([1.0, *(scales**2 / table.shape[1] + 1e-3)]))
+
+    def _infer_rows(self, by_row: Observed) -> np.ndarray:
+        """Each row's packed E[(1, x)(1, x)'], padded. That is 1, then E[x], then the packed E[x x'].
+
+        A column's moments are laid out likewise, so the rows' are worked out in the very place of their sums.
+        """
+        size, n_packed = self.rank + 1, self.second_moments.shape[1]
+        block = padded(self.second_moments / self.noises[:, None], self.dtype)
+        sums, shared = by_row.sums(block, block.sum(axis=0, dtype=np.float64))
+        moments = by_row.weighted_sums(self.loadings[:, 1:] / self.noises[:, None]) - sums[:, 1:size] - shared[1:size]
+        sums[:, 1:size] = self.rows.condition(sums[:, size:n_packed], shared[size:n_packed], moments)
+        sums[:, 0] = 1
+        return sums
+
+    def _update(
+        self, by_row: Observed, by_column: Observed, squares: np.ndarray, counts: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """One sweep. Returns the rows' (1, x), and the variance that their uncertainty adds to a prediction."""
+        rows, columns, size, n_packed = self.rows, self.columns, self.rank + 1, self.second_moments.shape[1]
+        row_moments = self._infer_rows(by_row)
+        n, factors = len(row_moments), row_moments[:, :size].astype(np.float64)
+        total = (np.ones(n, self.dtype) @ row_moments).astype(np.float64)
+        rows.mean = total[1:size] / n
+        rows.set_covariance(rows.spread(rows.mean, total[size:n_packed] / n))
+        uncertain = _unpacked(total[:n_packed], size) - factors.T @ factors
+        doubt = max(float(np.sum(self.loadings @ uncertain * self.loadings)), 0) / (n * len(counts))
+
+        sums, shared = by_column.sums(row_moments, total)
+        grams, moments = sums[:, :n_packed] + shared[:n_packed], by_column.weighted_sums(factors)
+        self.second_moments = grams / self.noises[:, None]
+        self.loadings = columns.condition(self.second_moments, 0.0, moments / self.noises[:, None])
+        left, right = _triangle(size)
+        errors = squares - 2 * np.einsum("ij,ij->i", moments, self.loadings)
+        errors += np.einsum("ij,ij,j->i", grams, self.second_moments, np.where(left == right, 1.0, 2.0))
+        errors = np.maximum(errors, _LEAST_NOISE * counts)
+        typical = np.exp(np.log(errors / counts).mean())
+        self.noises = (errors + _NOISE_PRIOR_CELLS * typical) / (counts + _NOISE_PRIOR_CELLS)
+
+        columns.mean = self.loadings.sum(axis=0) / (len(counts) + _MEAN_PRIOR_COLUMNS)
+        spread = columns.spread(self.loadings.mean(axis=0), self.second_moments.mean(axis=0))
+        spread[0, 1:] = spread[1:, 0] = 0
+        spread[0, 0] += 1e-4
+        # One more column's worth of variance in every direction keeps weak factors from being pruned too soon.
+        spread[1:, 1:] += rows.precision * np.sum(spread[1:, 1:] * rows.covariance) / (self.rank * len(counts))
+        columns.set_covariance(spread)
+        return factors, doubt
+
+    def _better_rank(self, factors: np.ndarray, most: int) -> int:
+        """Twice the rank if the data decide even the weakest factor.
+
+        With little noise, a rank that is far too large is cut: the doubt in idle factors would pass for noise.
+        """
+
+        def decided(deviations: np.ndarray, precision: np.ndarray) -> np.ndarray:
+            return np.linalg.eigvals(precision @ (deviations.T @ deviations)).real / len(deviations)
+
+        of_rows = decided(factors[:, 1:] - self.rows.mean, self.rows.precision)
+        of_columns = decided((self.loadings - self.columns.mean)[:, 1:], self.columns.precision[1:, 1:])
+        if of_rows.min() * of_columns.min() > _CERTAIN:
+            return min(2 * self.rank, most, _LARGEST_RANK)
+        needed = 1 + int(np.count_nonzero(of_rows > _ALIVE))
+        return needed if self.noises.mean() < _LOW_NOISE and 3 * needed <= self.rank else self.rank
