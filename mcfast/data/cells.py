@@ -25,7 +25,7 @@ def as_pandas(frame: Any) -> pd.DataFrame:
 
 def _from_narwhals(series: nw.Series[Any]) -> Column:
     if nw.is_ordered_categorical(series):
-        return pd.Categorical(series.to_list(), series.cat.get_categories().to_list(), ordered=True)
+        return series.to_pandas().array
     if series.dtype.is_integer() and series.null_count():  # as floats, large ids would lose digits
         return pd.array(series.to_list())
     return series.to_numpy()

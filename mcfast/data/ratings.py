@@ -12,7 +12,7 @@ import pandas as pd
 
 from mcfast._checks import check_choice
 from mcfast.data import splits
-from mcfast.data.cells import as_numbers, as_pandas, as_times
+from mcfast.data.cells import as_numbers, as_pandas, as_times, is_frame
 from mcfast.data.columns import rating_columns
 from mcfast.data.ids import IdIndex
 from mcfast.data.matrices import Cells, matrix_cells
@@ -89,11 +89,14 @@ class Ratings:
         """From a pandas, Polars or Arrow table with one rating a row.
 
         Columns are found by their usual names unless named here; `value=False` or `time=False` reads none.
-        `options` are the constructor's.
+        `time` and `weight` may also be arrays. `options` are the constructor's.
         """
         frame = as_pandas(frame)
-        found = rating_columns(list(frame.columns), user, item, value, time, weight)
-        column = {role: frame[name] for role, name in found.items()}.get
+        roles = {"time": time, "weight": weight}
+        arrays = {role: it for role, it in roles.items() if not isinstance(it, tuple) and np.ndim(it) == 1}
+        roles |= dict.fromkeys(arrays, False)
+        found = rating_columns(list(frame.columns), user, item, value, roles["time"], roles["weight"])
+        column = ({role: frame[name] for role, name in found.items()} | arrays).get
         return cls(
             column("user"), column("item"), column("value"), time=column("time"), weight=column("weight"), **options
         )
@@ -109,6 +112,10 @@ class Ratings:
         if weight is not None:
             if np.shape(weight) != np.shape(matrix):
                 raise ValueError(f"weight must have the matrix's shape {np.shape(matrix)}; got {np.shape(weight)}")
+            if isinstance(matrix, pd.DataFrame):  # an array takes the labels, and a frame is matched to them
+                weight = pd.DataFrame(weight, matrix.index, matrix.columns)
+            elif is_frame(matrix):
+                weight = pd.DataFrame(np.asarray(weight), columns=as_pandas(matrix).columns)
             weight = cls.from_matrix(weight).by_user.to_scipy()[cells.rows, cells.columns]
         ratings = cls.__new__(cls)
         ratings._build(cells, None, weight, **options)

@@ -29,6 +29,7 @@ class Sweep:
     change: float  # the solver's measure of progress, which is compared with `tol`
     metrics: dict[str, float] = field(default_factory=dict)  # one row of `history_`
     may_stop: bool = True  # false while a schedule is still under way
+    is_answer: bool = True  # false for a warm-up, which validation must not choose however well it scores
 
 
 @dataclass
@@ -89,14 +90,18 @@ class Loop:
         Returns the errors up to the best sweep, and whether the search ended before `max_iter`.
         """
         errors: list[float] = []
-        mark, idle = math.inf, 0
+        mark, idle, warm_ups = math.inf, 0, 0
         for sweep, _ in self._watch(sweeps, self.max_iter, f"{self.name} (validating)"):
             errors.append(error(sweep.form))
-            if errors[-1] < mark - self.tol:
+            if not sweep.is_answer:
+                warm_ups += 1
+            elif errors[-1] < mark - self.tol:
                 mark, idle = errors[-1], 0
             elif sweep.may_stop and (idle := idle + 1) >= patience:
                 break
-        return errors[: int(np.argmin(errors)) + 1], idle >= patience or len(errors) < self.max_iter
+        return errors[: warm_ups + int(np.argmin(errors[warm_ups:])) + 1], idle >= patience or len(
+            errors
+        ) < self.max_iter
 
     def stop_early(
         self,

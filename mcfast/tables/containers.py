@@ -58,11 +58,15 @@ class Table:
         matrix[missing] = gaps
         if self.frame is None:
             return matrix
-        if len(self.positions) == self.frame.shape[1] and self.frame is self.source and (self.frame.dtypes == matrix.dtype).all():
+        if (
+            len(self.positions) == self.frame.shape[1]
+            and self.frame is self.source
+            and (self.frame.dtypes == matrix.dtype).all()
+        ):
             return pd.DataFrame(matrix, self.frame.index, self.frame.columns).__finalize__(self.frame)
         columns = {
             self.positions[k]: _filled_column(self.frame.iloc[:, self.positions[k]], matrix[:, k], missing[:, k])
-            for k in np.flatnonzero(missing.any(axis=0))
+            for k in np.flatnonzero(missing.any(axis=0)).tolist()
         }
         if self.frame is not self.source:
             return _with_columns(nw.from_native(self.source, eager_only=True), columns).to_native()
@@ -82,7 +86,9 @@ def _dense(matrix: Any) -> np.ndarray:
 def _filled_column(column: pd.Series, values: np.ndarray, missing: np.ndarray) -> Any:
     if _is_ranked(column.dtype):
         categories = column.dtype.categories
-        levels = categories.to_numpy(np.float64) if categories.dtype.kind in "iuf" else np.arange(1, len(categories) + 1)
+        levels = (
+            categories.to_numpy(np.float64) if categories.dtype.kind in "iuf" else np.arange(1, len(categories) + 1)
+        )
         return pd.Categorical.from_codes(np.abs(values[:, None] - levels).argmin(axis=1), dtype=column.dtype)
     if column.dtype.kind in "iu":
         if np.abs(values).max() < 2**53:

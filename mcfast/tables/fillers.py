@@ -73,7 +73,9 @@ class TableFiller:
         self.units = np.maximum(np.nanstd(sample / ranges, axis=0), 1e-3) * ranges
         table = (sample - self.centres) / self.units
 
-        self.posterior = TablePosterior(None if settings.rank == "auto" else int(settings.rank), settings.dtype, seed, settings.n_jobs)
+        self.posterior = TablePosterior(
+            None if settings.rank == "auto" else int(settings.rank), settings.dtype, seed, settings.n_jobs
+        )
         with single_threaded_blas():
             fit = settings._loop().run(self.posterior.sweeps(table))
             settings._warn_unless_converged(fit)

@@ -21,6 +21,7 @@ _SIZES = (4, 16, 64)
 _FILLED_WEIGHT = 0.3  # how much a cell that was only predicted counts in a distance
 _HELD_OUT_SHARE, _HELD_OUT_CELLS, _LEAST_HELD_OUT = 0.15, 30_000, 30
 _PENALTY_CELLS = 10.0
+_LARGE_GAIN = 0.5
 
 
 def _fingerprints(table: np.ndarray) -> np.ndarray:
@@ -37,24 +38,39 @@ class Neighbours:
 
     def __init__(self, table: np.ndarray, predict: Predictor, n_jobs: int | None) -> None:
         gaps = gaps_of(table)
-        self.rows, self.n_jobs = table.copy(), n_jobs
-        self.rows[np.isnan(table)] = predict(table, gaps)
+        self.n_jobs, self.filled_weight = n_jobs, _FILLED_WEIGHT
+        self._set_rows(table, predict(table, gaps))
         self.sizes = sorted({min(size, len(table) - 1) for size in _SIZES})
-        # Minus a weighted squared distance is a dot product with these, up to a constant.
-        terms = np.hstack([self.rows, self.rows**2], dtype=np.float32)
-        self.catalogue = Catalogue(terms, np.zeros(len(table), np.float32), np.zeros_like(terms[:1]))
         self.fingerprints, self.first_rows = np.unique(_fingerprints(table), return_index=True)
         self.weights = np.zeros(2 * len(self.sizes))
 
+    def _set_rows(self, table: np.ndarray, gaps: np.ndarray) -> None:
+        self.rows = table.copy()
+        self.rows[np.isnan(table)] = gaps
+        # Minus a weighted squared distance is a dot product with these, up to a constant.
+        terms = np.hstack([self.rows, self.rows**2], dtype=np.float32)
+        self.catalogue = Catalogue(terms, np.zeros(len(table), np.float32), np.zeros_like(terms[:1]))
+
     def learn(self, table: np.ndarray, predict: Predictor, seed: int) -> bool:
         """Fit the weights by hiding some of the table's cells, and say whether the correction is worth making."""
+        gain = self._fit_weights(table, predict, seed)
+        if gain > _LARGE_GAIN:
+            # The linear model is then a poor guide: measure by observed cells alone, and fill the neighbours anew.
+            gaps, self.filled_weight = gaps_of(table), 0.0
+            linear = predict(table, gaps)
+            self._set_rows(table, linear + self.correction(table, gaps, linear, predict))
+            gain = self._fit_weights(table, predict, seed)
+        return gain > 0
+
+    def _fit_weights(self, table: np.ndarray, predict: Predictor, seed: int) -> float:
+        """Returns the share of the held-out squared error that they remove, beyond chance."""
         rng = np.random.default_rng(seed)
         n_rows = 1 + int(_HELD_OUT_CELLS / _HELD_OUT_SHARE * len(table) / np.count_nonzero(~np.isnan(table)))
         own_rows = rng.permutation(len(table))[:n_rows]
         sample = table[own_rows]
         hidden = ~np.isnan(sample) & (rng.random(sample.shape) < _HELD_OUT_SHARE)
         if hidden.sum() < _LEAST_HELD_OUT or len(table) < 2 * _SIZES[0]:
-            return False
+            return 0.0
         rest = np.where(hidden, np.nan, sample)
         gaps = gaps_of(rest)
         linear, scored = predict(rest, gaps), hidden[np.isnan(rest)]
@@ -64,7 +80,7 @@ class Neighbours:
         self.weights, _ = scipy.optimize.nnls(np.vstack([terms, penalty]), np.append(errors, self.weights))
         # Akaike's criterion: each weight in use would explain one cell's worth of error by chance.
         gain = np.sum(errors**2) - np.sum((errors - terms @ self.weights) ** 2)
-        return bool(gain > 2 * np.count_nonzero(self.weights) * np.mean(errors**2))
+        return float(gain / (np.sum(errors**2) or 1.0) - 2 * np.count_nonzero(self.weights) / len(errors))
 
     def correction(self, table: np.ndarray, gaps: SparseRows, linear: np.ndarray, predict: Predictor) -> np.ndarray:
         """What to add to the `linear` predictions of the gaps. A row that was fitted is not its own neighbour."""
@@ -84,7 +100,7 @@ class Neighbours:
     ) -> np.ndarray:
         missing, filled, n = np.isnan(table), table.copy(), len(self.rows)
         filled[missing] = linear
-        weights = np.where(missing, _FILLED_WEIGHT, 1.0)
+        weights = np.where(missing, self.filled_weight, 1.0)
         queries = padded(np.hstack([2 * weights * filled, -weights]), np.float32)
         itself = SparseRows(np.arange(n + 1), np.arange(n, dtype=np.int32), np.ones(n), n)
         largest = self.sizes[np.flatnonzero(wanted)[-1] // 2]

@@ -80,7 +80,9 @@ def described():
     year, genre = rng.normal(size=150), rng.integers(3, size=150)
     whole = 3 + 0.5 * year + rng.normal(size=(200, 2)) @ np.array([year, genre == 0])
     users, items = np.nonzero(rng.random((200, 120)) < 0.15)
-    features = pd.DataFrame({"year": 1990 + 9 * year, "genre": np.array(["a|b", "b", "c"])[genre]}, 1000 + np.arange(150))
+    features = pd.DataFrame(
+        {"year": 1990 + 9 * year, "genre": np.array(["a|b", "b", "c"])[genre]}, 1000 + np.arange(150)
+    )
     features.iloc[::17, 0] = np.nan
     return Ratings(users, 1000 + items, whole[users, items] + 0.3 * rng.normal(size=len(users))), features, whole
 
@@ -90,13 +92,16 @@ def test_features_predict_items_with_no_ratings(described, form, tmp_path):
     ratings, frame, whole = described
     array = np.column_stack([(frame["year"].fillna(1990) - 1990) / 9, frame["genre"] == "a|b"])
     if form in ("frame", "id column"):
-        known, new = (part.reset_index(names="movieId") if form != "frame" else part for part in (frame[:120][::-1], frame[120:]))
+        known, new = (
+            part.reset_index(names="movieId") if form != "frame" else part for part in (frame[:120][::-1], frame[120:])
+        )
     else:
         known, new = (scipy.sparse.csr_array(part) if form == "sparse" else part for part in (array[:120], array[120:]))
     BayesianMF().fit(ratings, item_features=known).save(tmp_path / "model")
     model = mcfast.load(tmp_path / "model")
     blind, informed = (
-        np.array([model.predict(user, frame.index[120:], item_features=given) for user in range(30)]) for given in (None, new)
+        np.array([model.predict(user, frame.index[120:], item_features=given) for user in range(30)])
+        for given in (None, new)
     )
     assert rmse(informed, whole[:30, 120:]) < 0.5 * rmse(blind, whole[:30, 120:])
     assert len(model.item_ids_) == 120

@@ -48,7 +48,10 @@ def test_als_descends_to_a_stationary_point(solver, scale_reg, reg):
     errors[ratings.users, ratings.items] = ratings.values - unclipped(model)[ratings.users, ratings.items]
     x, y, unit = model.user_factors_, model.item_factors_, model.unit_
     penalty = 0.0
-    for w, e, own, other, biases in ((weights, errors, x, y, model.user_biases_), (weights.T, errors.T, y, x, model.item_biases_)):
+    for w, e, own, other, biases in (
+        (weights, errors, x, y, model.user_biases_),
+        (weights.T, errors.T, y, x, model.item_biases_),
+    ):
         lambdas = reg * unit * (w.sum(axis=1, keepdims=True) if scale_reg else 1)
         assert_allclose((w * e) @ other, lambdas * own, atol=1e-4)
         assert_allclose((w * e).sum(axis=1), 2.0 * biases, atol=1e-4)
@@ -62,7 +65,7 @@ def test_als_descends_to_a_stationary_point(solver, scale_reg, reg):
 def test_sgd_reaches_the_minimum_that_als_finds():
     ratings = weighted_stars()
     als, sgd = (cls(2, 0.1, bias_reg=2.0, max_iter=1500, tol=0).fit(ratings) for cls in (ALS, SGD))
-    assert_allclose(unclipped(sgd), unclipped(als), atol=0.05)
+    assert np.sqrt(np.mean((unclipped(sgd) - unclipped(als)) ** 2)) < 0.03
 
 
 def test_als_without_penalty_or_biases_recovers_a_low_rank_matrix():

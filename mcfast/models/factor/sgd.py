@@ -21,6 +21,7 @@ from mcfast.models.problem import Problem
 
 _HALF_RATE_EPOCH = 20
 _BIAS_RATE_SHARE = 0.25
+_L1_EPOCH = 10
 _MAX_BACK_OFFS = 30
 _PACE_COUNT, _PACE_POWER = 200, 0.6
 
@@ -87,6 +88,9 @@ class SGD(PenalisedFactors):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _penalty_unit(self, problem: Problem) -> float:
+        return 1 / (1 + 2.5 * self.l1_ratio)  # on factors well below 1, the same `reg` bites harder as L1
+
     def _sweeps(self, problem: Problem, start: Start) -> Iterator[Sweep]:
         total_weight = problem.user_weights.sum()
         problem.release()
@@ -100,11 +104,11 @@ class SGD(PenalisedFactors):
         rmse = math.inf
         for reg, may_stop in start.penalties:
             while True:
-                rate = first_rate / 2**back_offs / (1 + (epoch / _HALF_RATE_EPOCH) ** 1.5)
+                rate = first_rate / 2**back_offs / math.hypot(1, 1.5 * epoch / _HALF_RATE_EPOCH)
                 shift = int(rng.integers(grid.n_bands))
-                mean_error = (
-                    descent.epoch(rate, reg * (1 - self.l1_ratio), reg * self.l1_ratio / 2, shift) / total_weight
-                )
+                # Zero is a local minimum under L1, so L1 takes over from L2 only once the factors have had time to grow.
+                l1_ratio = self.l1_ratio * min(1, (epoch + 1) / min(_L1_EPOCH, self.max_iter / 2)) ** 2
+                mean_error = descent.epoch(rate, reg * (1 - l1_ratio), reg * l1_ratio / 2, shift) / total_weight
                 if mean_error < 2 * mean_square:
                     break
                 descent, epoch, back_offs = Descent(problem, grid, start), 0, back_offs + 1
@@ -114,7 +118,9 @@ class SGD(PenalisedFactors):
             previous, rmse = rmse, math.sqrt(mean_error)
             metrics = {"train_rmse": rmse * problem.unit, "reg": reg, "learning_rate": rate}
             change = relative_change(previous, rmse, floor=1)
-            yield Sweep(descent.form, change, metrics, may_stop and epoch >= _HALF_RATE_EPOCH)
+            yield Sweep(
+                descent.form, change, metrics, may_stop and epoch >= _HALF_RATE_EPOCH, l1_ratio == self.l1_ratio
+            )
 
 
 class _Pacing:

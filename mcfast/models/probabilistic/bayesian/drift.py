@@ -26,7 +26,7 @@ _LEAST_SHARING = 0.02  # of the entries must share a period with another, or its
 _MAX_PERIODS = 2**30
 _LEARNING_SWEEPS = (1, 2, 4, 6, 9, 13)
 _TYPICAL_PENALTY = 10.0
-_TREND_PENALTIES = (10.0, 40.0, 160.0)
+_TREND_PENALTIES = (2.0, 10.0, 40.0, 160.0)
 _TREND_REACH = 2.0  # in standard deviations of a row's times: a trend goes no further
 
 

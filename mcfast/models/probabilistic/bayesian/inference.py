@@ -90,27 +90,28 @@ class Inference:
             if self.may_grow and age == _GROWTH_SWEEP and self._needs_more_factors():
                 self.size, age = min(2 * self.size, min(self.n_rated.values()) + 1), 0
                 self._start()
+            strengths = self.factor_strengths() if age else None
             for side, other in (SIDES, SIDES[::-1]):
-                self._half_sweep(side, self.beliefs[other], age)
+                self._half_sweep(side, self.beliefs[other], age > 1, strengths)
             if between:
                 between(number)
             age += 1
             form = self.form()
             after = form.score(probe[0], probe[1], n_jobs=1)
-            noise = self.noise * self.n_entries / self.evidence.weights["user"].sum()
+            noise = self._typical_noise()
             change, before = math.sqrt(np.mean((after - before) ** 2) / noise), after
             yield Sweep(form, change, {"noise": math.sqrt(noise), "rank": self.size - 1}, age > _GROWTH_SWEEP)
 
-    def _half_sweep(self, side: str, other: Beliefs, age: int) -> None:
+    def _half_sweep(self, side: str, other: Beliefs, over_relax: bool, strengths: np.ndarray | None) -> None:
         own, prior, weights = self.beliefs[side], self.priors[side], self.evidence.weights[side]
         previous = own.means.copy()
         errors = self.evidence.update(side, own, other, 1 / prior.variances, self.noise)
-        if age > 1:
+        if over_relax:
             previous -= own.means
             own.means -= (_OVER_RELAXATION - 1) * previous
         self.noise = max(errors @ own.precisions, LEAST_NOISE * weights.sum()) / self.n_entries
         own.learn_precisions(side, self.evidence.counts[side], errors, self.noise)
-        prior.learn(own, settled=age > 0)
+        prior.learn(own, strengths)
 
     def settle(self) -> None:
         """End with a plain half sweep for each side, so that no over-relaxed step stays in the answer."""
@@ -134,9 +135,13 @@ class Inference:
             for side, beliefs in self.beliefs.items()
         ]
 
-    def factor_energies(self) -> np.ndarray:
-        """The variance that each factor adds to the predictions."""
-        return np.prod(self._mean_squares("means"), axis=0)
+    def _typical_noise(self) -> float:
+        """The noise variance of an entry of average weight."""
+        return self.noise * self.n_entries / self.evidence.weights["user"].sum()
+
+    def factor_strengths(self) -> np.ndarray:
+        """The variance that each factor adds to the predictions, over the noise's."""
+        return np.prod(self._mean_squares("means"), axis=0) / self._typical_noise()
 
     def _needs_more_factors(self) -> bool:
         if self.size >= min(_LARGEST_SIZE, min(self.n_rated.values()) + 1):

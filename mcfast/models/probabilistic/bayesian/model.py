@@ -28,7 +28,7 @@ from mcfast.models.problem import Problem
 from mcfast.models.side_features import Described, FeatureModel
 
 _MAX_SIDE_FEATURES = 128  # more are replaced by this many singular vectors
-_LEAST_FACTOR_ENERGY = 1e-4  # as a share of the noise variance
+_LEAST_STRENGTH = 1e-4  # the variance that a factor must explain to be kept, as a share of the noise variance
 _FOLD_IN_ROUNDS = 3
 
 
@@ -130,12 +130,10 @@ class BayesianMF(FeatureModel):
 
         fit = self._loop().run(inference.sweeps(learn_periods))
         inference.settle()
-        energies = inference.factor_energies()
-        factors = np.argsort(-energies, kind="stable")
+        strengths = inference.factor_strengths()
+        factors = np.argsort(-strengths, kind="stable")
         if self.rank == "auto":
-            factors = factors[
-                : max(1, np.count_nonzero(energies > _LEAST_FACTOR_ENERGY * fit.history[-1]["noise"] ** 2))
-            ]
+            factors = factors[: max(1, np.count_nonzero(strengths > _LEAST_STRENGTH))]
         kept = np.concatenate([[0], 1 + factors])
         sides = {side: _side(inference.beliefs[side], kept, inference.bases[side]) for side in SIDES}
         priors = {side: _saved_prior(inference, side, kept, projections.get(side)) for side in SIDES}

@@ -9,12 +9,14 @@ from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 # Variational Bayes prunes weak factors too eagerly. Drawing their variances a little towards a falling profile that
 # all factors share keeps them alive for as long as they help.
 _VARIANCE_POOLING, _COEFFICIENT_POOLING = 0.1, 0.15
+_POOLED_STRENGTH = 0.05  # a stronger factor gives no more than one of this strength, or idle ones would fit the noise
 _FIRST_BIAS_VARIANCE = 0.2
 _LEAST_VARIANCE = 1e-9
 
 
-def _pooled(variances: np.ndarray, profile: np.ndarray, share: float) -> np.ndarray:
-    variances[1:] += share * (variances[1:].sum() / profile.sum() * profile - variances[1:])
+def _pooled(variances: np.ndarray, profile: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    given = shares * variances[1:]
+    variances[1:] += given.sum() / profile.sum() * profile - given
     return np.maximum(variances, _LEAST_VARIANCE)
 
 
@@ -33,8 +35,11 @@ class Prior:
         self.coefficients = np.zeros((features.shape[1], size))
         self.relevance = np.where(groups < 0, 1.0, 0.5)
 
-    def learn(self, beliefs: Beliefs, settled: bool) -> None:
-        """Refit to the posteriors, and set their prior means. The variances move only once `settled`."""
+    def learn(self, beliefs: Beliefs, strengths: np.ndarray | None) -> None:
+        """Refit to the posteriors, and set their prior means.
+
+        `strengths` are the variances that the factors explain, over the noise's. Without them, no variance moves.
+        """
         size, scales = beliefs.size, beliefs.prior_scales
         weighted = self.features * np.sqrt(scales)[:, None]
         gram = (weighted.T @ weighted) * np.outer(self.relevance, self.relevance)
@@ -47,16 +52,19 @@ class Prior:
         scaled[:, 0] *= self.biases
         self.coefficients = scaled * self.relevance[:, None]
         beliefs.prior_means[:, :size] = self.features @ self.coefficients.astype(self.features.dtype)
-        if not settled:
+        if strengths is None:
             return
 
+        giving = np.sqrt(_POOLED_STRENGTH / np.maximum(strengths, _POOLED_STRENGTH))
         uncertain = basis**2 @ doubts
         self._learn_relevance(scaled**2 / self.coefficient_variances, 1 - uncertain / self.coefficient_variances)
-        self.coefficient_variances = _pooled((scaled**2 + uncertain).mean(axis=0), self.profile, _COEFFICIENT_POOLING)
+        self.coefficient_variances = _pooled(
+            (scaled**2 + uncertain).mean(axis=0), self.profile, giving * _COEFFICIENT_POOLING
+        )
         deviations = beliefs.squared_deviations()
         variances = (scales @ deviations + spectrum @ doubts) / len(scales)
         variances[0] *= self.biases
-        self.variances = _pooled(variances, self.profile, _VARIANCE_POOLING)
+        self.variances = _pooled(variances, self.profile, giving * _VARIANCE_POOLING)
         beliefs.learn_prior_scales(deviations, 1 / self.variances)
 
     def _learn_relevance(self, squares: np.ndarray, determined: np.ndarray) -> None:

@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from samples import stars
+
+from mcfast import Ratings
+from mcfast.data.inputs import as_ratings
+
+ID_KINDS = [st.integers(-3, 3), st.integers(-(2**63), 2**63 - 1), st.text("07ab", min_size=1, max_size=2)]
+
+
+@given(st.data(), st.sampled_from(ID_KINDS), st.sampled_from(["last", "mean", "sum"]))
+def test_matches_a_pandas_group_by(data, ids, how):
+    rows = data.draw(st.lists(st.tuples(ids, ids, st.integers(-9, 9).map(lambda k: k / 10)), min_size=1, max_size=30))
+    frame = pd.DataFrame(rows, columns=["user", "item", "value"])
+    expected = frame.drop_duplicates(["user", "item"], keep="last").assign(
+        value=frame.groupby(["user", "item"])["value"].transform(how)
+    )
+    ratings = Ratings(*zip(*rows, strict=True), duplicates=how)
+    pd.testing.assert_frame_equal(ratings.to_frame(), expected.reset_index(drop=True))
+    assert ratings.user_ids.tolist() == sorted(set(frame["user"]))
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.DataFrame, pa.table, lambda data: pd.DataFrame(data).astype("category")]
+)
+def test_frames_of_any_library(convert):
+    ratings = as_ratings(
+        convert({"Book-Rating": [0.1, None, 3.0], "ISBN": ["007", "8", "7"], "User-ID": [10**15, 5, 1]})
+    )
+    assert ratings.to_frame().to_dict("list") == {"user": [10**15, 1], "item": ["007", "7"], "value": [0.1, 3.0]}
+    assert (ratings.n_dropped, ratings.shape, ratings.kind) == (1, (2, 2), "ratings")
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "lil", "dok", "dia", "bsr"])
+def test_sparse_keeps_stored_zeros_and_empty_rows(layout):
+    matrix = scipy.sparse.dia_array(([[0.0, 2.0]], [0]), (3, 2))
+    if layout != "dia":
+        matrix = scipy.sparse.csr_array(([0.0, 2.0], [0, 1], [0, 1, 2, 2]), (3, 2)).asformat(layout)
+    ratings = as_ratings(matrix)
+    assert (ratings.shape, ratings.values.tolist()) == ((3, 2), [0, 2])
+
+
+def test_arrays_masks_and_wide_frames():
+    array = np.array([[0.0, np.nan], [np.nan, np.nan], [2.0, 3.0]])
+    for matrix in (array, np.ma.masked_equal(np.nan_to_num(array, nan=9).astype(int), 9)):
+        assert as_ratings(matrix).to_frame().to_numpy().tolist() == [[0, 0, 0], [2, 0, 2], [2, 1, 3]]
+    wide = Ratings.from_matrix(pd.DataFrame(array, ["z", "y", "x"], ["b", "a"]), weight=array + 1)
+    assert wide.to_frame().to_numpy().tolist() == [["z", "b", 0, 1], ["x", "b", 2, 3], ["x", "a", 3, 4]]
+
+
+def test_counts_add_up_and_categories_are_ranks():
+    clicks = as_ratings(pd.DataFrame({"user": [1, 1, 2], "item": [5, 5, 5]}))
+    assert (clicks.kind, clicks.values.tolist()) == ("counts", [2, 1])
+    levels, answers = ["disagree", "neutral", "agree"], ["agree", "disagree"]
+    for column in (pd.Categorical(answers, levels, ordered=True), pl.Series(answers, dtype=pl.Enum(levels))):
+        assert Ratings([1, 2], [1, 1], column).values.tolist() == [3, 1]
+
+
+def test_weights_come_only_from_the_keyword():
+    frame = pd.DataFrame({"user": [1, 2], "item": [1, 1], "rating": [4, 5], "weight": [2, 3]})
+    assert as_ratings(frame).weights is None
+    assert Ratings.from_frame(frame, weight="weight").weights.tolist() == [2, 3]
+    assert Ratings.from_frame(frame, weight=[7, 8]).weights.tolist() == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Ratings([2, 1, 2], ["a"] * 3, [1, 2, 3]), r"row 2.*user 2, item 'a'.*duplicates="),
+        (lambda: as_ratings(scipy.sparse.coo_array(([1, 2], ([0, 0], [1, 1])))), "repeated"),
+        (lambda: Ratings([1, 2], [1, 1], [1, np.inf]), "row 1.*infinite"),
+        (lambda: Ratings([1, 2], [1, 1], [1, "good"]), "row 1.*'good' is not a number"),
+        (lambda: Ratings(["a", " "], [1, 1], [1, 2]), "row 1.*user id is empty"),
+        (lambda: Ratings([1, 2], [1, np.nan], [1, 2]), "row 1.*item id is empty"),
+        (lambda: Ratings([1, 2], [1, 1], [1, -2], kind="counts"), "row 1.*negative"),
+        (lambda: Ratings([1, 2], [1, 1], [1, 2], weight=[1, -1]), "row 1.*weight"),
+        (lambda: Ratings([1, 2], [1, 1], [1, 9], scale=(1, 5)), "row 1.*outside the scale"),
+        (lambda: Ratings([1, 2], [1, 1], [1, 2], time=["2020-01-02", "01/02/2020"]), "row 1.*ISO"),
+        (lambda: Ratings([1, 2], [1], [1, 2]), "differ in length"),
+        (lambda: Ratings([], [], []), "empty"),
+        (lambda: as_ratings(pd.DataFrame({"a": [1], "b": [2]})), r"\['a', 'b'\].*from_frame.*from_matrix"),
+        (lambda: as_ratings(pd.DataFrame({"user": [1], "item": [2], "liking": [3]})), "value="),
+        (lambda: as_ratings(np.array([[0, 0, 5], [0, 1, 3], [1, 0, 4]])), r"Ratings\(X.*from_matrix"),
+    ],
+)
+def test_bad_input_names_its_cause(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_dropped_ids_leave_the_others_their_type():
+    ratings = Ratings(pd.Series([7, None, 9]), [2**60 + 1, 5, None], [1, 2, 3], missing_ids="drop")
+    assert (ratings.user_ids.tolist(), ratings.item_ids.tolist(), ratings.n_dropped) == ([7], [2**60 + 1], 2)
+    assert ratings.user_ids.dtype == np.int64
+
+
+def test_is_immutable_and_independent_of_its_input():
+    users, values = np.array([1, 2]), np.array([1, 2], np.float32)
+    ratings = Ratings(users, users, values)
+    users[0] = values[0] = 9
+    assert ratings.to_frame().to_numpy().tolist() == [[1, 1, 1], [2, 2, 2]]
+    with pytest.raises(AttributeError):
+        ratings.kind = "counts"
+
+
+def test_split_is_a_partition_whatever_the_order_of_the_rows():
+    ratings = stars()
+    train, test = ratings.split(0.25, random_state=3)
+    assert len(test) == round(0.25 * len(ratings))
+    frame = ratings.to_frame().merge(test.to_frame(), how="left", indicator=True)
+    assert_array_equal(frame[frame.pop("_merge") == "left_only"], train.to_frame())
+    backwards = Ratings.from_frame(ratings.to_frame()[::-1])
+    assert_array_equal(backwards.split(0.25, random_state=3)[1].to_frame()[::-1], test.to_frame())
