@@ -11,6 +11,10 @@ from .models.factor import ALS as ALS
 from .models.factor import SGD as SGD
 from .models.factor import Baseline as Baseline
 from .models.factor import ImplicitALS as ImplicitALS
+from .models.factor import ImputedSVD as ImputedSVD
+from .models.factor import Inductive as Inductive
+from .models.factor import KernelRefit as KernelRefit
+from .models.factor import NeuralSVD as NeuralSVD
 from .models.factor import Popular as Popular
 from .models.probabilistic import PLSA as PLSA
 from .models.probabilistic import BayesianMF as BayesianMF

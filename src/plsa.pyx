@@ -9,15 +9,11 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
+from elementary cimport exponential, logarithm
 from vectors cimport (
     LANES, LINE, add_multiple, address, clear, flush_subnormals, four_dots, greater, load, prefetch_row, real,
     restore_subnormals, round_up, splat, store, total, vec,
 )
-
-
-cdef extern from "elementary.h" nogil:
-    vec logarithm(vec x)
-    vec exponential(vec x)
 
 cdef enum:
     RUN = 64  # entries whose quotients and logarithms are taken together, while their items are in the cache

@@ -183,17 +183,18 @@ class ImplicitALS(CountModel):
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         form, k = self.fitted.form, int(side == "item")
+        rank = len(form.extras["item_spectrum"])  # a subclass may put more factors after these
         excess = self._excess(positive_counts(entries), self.median_count_, np.float64)
         scales = one_class.row_scales(excess.counts, form.extras["typical_counts"][k], self.balance)
-        other_scales, folded = other.extras["scales"], Side.zeros(entries.n_rows, form.rank, np.float64)
+        other_scales, folded = other.extras["scales"], Side.zeros(entries.n_rows, rank, np.float64)
 
         def scaled(rows: Any) -> np.ndarray:
-            return padded(other.rows[rows, : form.rank] * other_scales[rows, None], np.float64)
+            return padded(other.rows[rows, :rank] * other_scales[rows, None], np.float64)
 
         if other is form.items:
             spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
         else:
-            spectrum, basis = one_class.eigenbasis(one_class.gram(scaled(slice(None)), form.rank, self.n_jobs))
+            spectrum, basis = one_class.eigenbasis(one_class.gram(scaled(slice(None)), rank, self.n_jobs))
         touched, excess = touched_columns(excess)
         near = Side.of(scaled(touched))
         one_class.rotate(near.rows, basis, self.n_jobs)
@@ -202,10 +203,10 @@ class ImplicitALS(CountModel):
         one_class.half_sweep(regression, folded, near, spectrum, penalties, n_jobs=self.n_jobs)
         one_class.rotate(folded.rows, basis.T, self.n_jobs)
         one_class.unscale(folded, scales)
-        folded = Side.of(folded.rows[:, : form.rank], dtype=form.dtype)
-        folded.rows[scales == 0] = (form.users, form.items)[k].unknown
-        folded.extras["scales"] = scales
-        return folded
+        new = Side.zeros(entries.n_rows, form.rank, form.dtype)
+        new.rows[:, :rank], new.extras["scales"] = folded.rows[:, :rank], scales
+        new.rows[scales == 0] = (form.users, form.items)[k].unknown
+        return new
 
 
 def _usual_rank(n_users: int, n_items: int) -> int:

@@ -140,7 +140,7 @@ class GaussianPLSA(ClassMixture, Model):
         return objective
 
     def _update_items(self, items: Side, sums: np.ndarray, noise: float) -> float:
-        """The mode under a normal-inverse-gamma prior, from moments about the present means. Returns the squares left."""
+        """The posterior's mode, from moments about the present means. Returns the sum of the squares left."""
         counts, gaps, squares = (sums[k::3, : self.rank] for k in range(3))
         means = items.rows[:, : self.rank]
         prior_gaps = items.extras["biases"].astype(means.dtype)[:, None] - means

@@ -1,0 +1,155 @@
+"""The SVD of a matrix whose gaps are filled with means."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.linalg.operators import SparsePlusLowRank
+from mcfast.linalg.products import multiply
+from mcfast.linalg.svd import fill_block, power_step
+from mcfast.models.base import Model
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit, Sweep
+from mcfast.models.parameters import Rule, draw_seed, number
+from mcfast.models.problem import Problem
+from mcfast.models.touched import touched_columns
+
+_OVERSAMPLING = 12
+_PAPERS_RANK, _LARGEST_AUTO_RANK = 14, 52
+_HELD_OUT_SHARE, _TRIAL_STEPS = 0.1, 4
+
+
+class ImputedSVD(Model):
+    """Fills each gap with its item's mean, subtracts the users' means and truncates the SVD (Sarwar et al., 2000).
+
+    The filled matrix is sparse plus rank two, and is never formed. New users and items are folded in by projection.
+    Filled cells outnumber the ratings, so this is less accurate than the models that fit the ratings alone.
+
+    Parameters
+    ----------
+    rank : the number of singular values kept. "auto" chooses up to 52 on held-out ratings.
+    tol : the relative change of the singular values at which the power iteration stops.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {"rank": number(1, integer=True, also=["auto"])}
+    singular_values_: np.ndarray
+    unit_: float
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        *,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        dtype: DTypeLike = "float32",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.rank = rank
+        self.max_iter = max_iter
+        self.tol = tol
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _has_rating_biases(self) -> bool:
+        return True
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        problem = Problem.standardized(_unweighted(ratings.by_user), True, self.dtype, self.n_jobs)
+        seed = draw_seed(self.random_state)
+        rank = self._best_rank(problem, seed) if isinstance(self.rank, str) else self.rank
+        fit = self._loop().run(self._steps(problem, rank, seed))
+        form = fit.form
+        nobody = SparseRows.from_dense(np.full((1, problem.shape[1]), np.nan))
+        form.users.unknown[: form.rank] = _project(nobody, "user", form.items, form.rank, 1.0).rows[0, : form.rank]
+        fit.attributes = {"singular_values_": form.extras.pop("values") * problem.unit, "unit_": problem.unit}
+        form.rescale(problem.unit, problem.offset)
+        return fit
+
+    def _best_rank(self, problem: Problem, seed: int) -> int:
+        parts = problem.hold_out(_HELD_OUT_SHARE, seed) if self.tol else None
+        if parts is None:
+            return min(_PAPERS_RANK, max(2, min(problem.shape) // 4))
+        (part, held_out), users = parts, parts[1].rows()
+        steps = self._steps(part, _LARGEST_AUTO_RANK, seed)
+        form = [next(steps).form for _ in range(_TRIAL_STEPS)][-1]
+        terms = form.user_factors[users] * form.item_factors[held_out.indices]
+        errors = terms.cumsum(axis=1) - (held_out.values - form.users.biases[users])[:, None]
+        return 1 + int(np.einsum("ij,ij->j", errors, errors, dtype=np.float64).argmin())
+
+    def _steps(self, problem: Problem, rank: int, seed: int) -> Iterator[Sweep]:
+        (n_users, n_items), dtype = problem.shape, problem.dtype
+        user_means, item_means = _means(problem.by_user), _means(problem.by_item)
+        filled = SparsePlusLowRank(
+            _less_item_means(problem.by_user, "user", item_means),
+            _less_item_means(problem.by_item, "item", item_means),
+            np.column_stack([np.ones(n_users), -user_means]).astype(dtype),
+            np.column_stack([item_means, np.ones(n_items)]).astype(dtype),
+            self.n_jobs,
+        )
+        problem.release()
+        rank, width = min(rank, n_users, n_items), min(rank + _OVERSAMPLING, n_users, n_items)
+        form = Form.zeros(problem.shape, rank, dtype)
+        form.users.biases[:], form.items.extras["means"] = user_means, item_means
+        right, before = fill_block(None, n_items, width, dtype, np.random.default_rng(seed)), np.zeros(rank)
+        while True:
+            found = power_step(filled, right)
+            right, (left, values, kept) = found.right, found.leading(rank)
+            form.user_factors[:], form.item_factors[:] = left * np.sqrt(values), kept * np.sqrt(values)
+            form.extras["values"] = values = values.astype(np.float64)
+            # Small values carry the rounding errors of the largest.
+            change = float(np.max(np.abs(values - before) / np.maximum(values, 0.02 * values[0] + 1e-3)))
+            before = values
+            yield Sweep(form, change)
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        form = self.fitted.form
+        entries = _unweighted(entries).standardized(form.offset, self.unit_, np.float64)
+        folded = _project(entries, side, other, form.rank, self.unit_)
+        folded.rescale(self.unit_)
+        new = Side.of(folded.rows[:, : form.rank], folded.biases, form.dtype)
+        new.extras = folded.extras
+        return new
+
+
+def _unweighted(entries: SparseRows) -> SparseRows:
+    if entries.weights is not None and (entries.weights != 1).any():
+        raise ValueError("ImputedSVD cannot use weights, as an SVD counts all cells alike: drop them, or use ALS")
+    return entries
+
+
+def _means(entries: SparseRows) -> np.ndarray:
+    return entries.row_sums(entries.values) / np.maximum(entries.counts, 1)
+
+
+def _less_item_means(entries: SparseRows, side: str, item_means: np.ndarray) -> SparseRows:
+    means = item_means.astype(entries.values.dtype)
+    return entries.with_values(
+        entries.values - (means[entries.indices] if side == "user" else means.repeat(entries.counts))
+    )
+
+
+def _project(entries: SparseRows, side: str, other: Side, rank: int, unit: float) -> Side:
+    """The least-squares factors of filled rows. Entries and result are standardised; `other` is in `unit`s."""
+    factors, means = other.rows[:, :rank].astype(np.float64) / math.sqrt(unit), _means(entries)
+    if side == "user":
+        item_means = other.extras["means"]
+        filling = item_means @ factors - np.outer(means, factors.sum(axis=0))
+    else:
+        item_means = means
+        filling = np.outer(means, factors.sum(axis=0)) - other.biases.astype(np.float64) / unit @ factors
+    touched, gaps = touched_columns(_less_item_means(entries, side, item_means))
+    inverse = np.linalg.pinv(factors.T @ factors, 1e-6, hermitian=True)
+    folded = Side.of((multiply(gaps, factors[touched]) + filling) @ inverse, means if side == "user" else None)
+    folded.extras = {} if side == "user" else {"means": means}
+    return folded

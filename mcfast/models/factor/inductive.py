@@ -1,0 +1,151 @@
+"""Boosted inductive matrix completion."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mcfast.data.features import Matrix
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.linalg.products import multiply, residuals
+from mcfast.linalg.tall import dense_svd
+from mcfast.models.factor import one_class
+from mcfast.models.factor.feature_space import Coordinates, learn_lift, lifted
+from mcfast.models.factor.implicit_als import ImplicitALS
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit
+from mcfast.models.parameters import Rule, draw_seed, number
+from mcfast.models.side_features import SIDES, Described, FeatureModel
+
+
+class Inductive(FeatureModel, ImplicitALS):
+    """Counts with features of users, items or both (after Shin, Cetintas, Lee and Dhillon, 2015).
+
+    The score is x_u . y_i + f_u' W H' g_i. The first term is `ImplicitALS`. The second is one step of gradient
+    boosting on the same loss, with the features f and g; a side that has none uses its factors instead. A user or item
+    with no history gets the x or y that a ridge regression predicts from its features. Without any features this is
+    `ImplicitALS`, whose other parameters it shares.
+
+    Parameters
+    ----------
+    feature_rank : the number of columns of W and H.
+    learning_rate : the share of the best step that boosting takes.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = ImplicitALS._rules | {"feature_rank": number(1, integer=True)}
+    feature_maps_: dict[str, dict[str, Any]]  # for each side: from its features, or its x or y, to its row of factors
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        reg: float | str = "auto",
+        *,
+        feature_rank: int = 32,
+        learning_rate: float = 0.5,
+        alpha: float = 2.0,
+        confidence: str = "damped",
+        balance: float = 0.4,
+        scale_reg: bool = True,
+        solver: str = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        validation_fraction: float = 0.1,
+        dtype: DTypeLike = "float32",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        super().__init__(
+            rank,
+            reg,
+            alpha=alpha,
+            confidence=confidence,
+            balance=balance,
+            scale_reg=scale_reg,
+            solver=solver,
+            max_iter=max_iter,
+            tol=tol,
+            validation_fraction=validation_fraction,
+            dtype=dtype,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.feature_rank = feature_rank
+        self.learning_rate = learning_rate
+
+    def _solve_with(self, ratings: Ratings, features: dict[str, Described]) -> Fit:
+        fit = ImplicitALS._solve(self, ratings)
+        fit.attributes["feature_maps_"] = maps = {}
+        if not features:
+            return fit
+        base, rng = fit.form, np.random.default_rng(draw_seed(self.random_state))
+        sides = dict(zip(SIDES, (base.users, base.items), strict=True))
+        inputs, spaces, coordinates = {}, {}, {}
+        for name, side in sides.items():
+            factors, active = side.rows[:, : base.rank], side.extras["scales"] > 0
+            maps[name] = {"lift": learn_lift(features[name].matrix, rng)} if name in features else {}
+            inputs[name] = lifted(features[name].matrix, maps[name]["lift"]) if name in features else factors
+            spaces[name] = Coordinates.learn(inputs[name][active], factors[active] if name in features else None)
+            coordinates[name] = spaces[name].of(inputs[name]).astype(base.dtype)
+
+        excess = self._excess(self._counts(ratings), fit.attributes["median_count_"], base.dtype)
+        boosts = dict(zip(SIDES, self._boost(excess, base, *coordinates.values()), strict=True))
+        for name, side in sides.items():
+            factors, active = side.rows[:, : base.rank], side.extras["scales"] > 0
+            to_factors = coordinates[name][active].T @ factors[active]
+            whole = spaces[name].times(np.hstack([to_factors, boosts[name]]))
+            maps[name] |= {"weights": whole.weights, "intercept": whole.intercept}
+            rows = whole.of(inputs[name])
+            keeps_own = active if name in features else slice(None)
+            rows[keeps_own, : base.rank] = factors[keeps_own]
+            sides[name] = Side.of(rows, dtype=base.dtype)
+            sides[name].extras = side.extras
+            if name == "user":
+                sides[name].unknown[: rows.shape[1]] = rows[active].mean(axis=0)
+        fit.form = Form(rows.shape[1], sides["user"], sides["item"], extras=base.extras)
+        return fit
+
+    def _boost(
+        self, excess: SparseRows, base: Form, users: np.ndarray, items: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """W and H for these coordinates: the leading part of the loss's gradient, scaled by an exact line search."""
+        a, b = (side.extras["scales"].astype(base.dtype) for side in (base.users, base.items))
+        x, y, users, items = (
+            base.user_factors * a[:, None],
+            base.item_factors * b[:, None],
+            users * a[:, None],
+            items * b[:, None],
+        )
+        regression = one_class.as_regression(excess, a, b)
+        on_clicks = excess.with_values(residuals(regression, x, y, self.n_jobs)[0])
+        gradient = users.T @ multiply(on_clicks, items, self.n_jobs) - (users.T @ x) @ (y.T @ items)
+        leading = dense_svd(gradient.astype(np.float64)).leading(self.feature_rank)
+        w, h = leading.left * np.sqrt(leading.values), leading.right * np.sqrt(leading.values)
+
+        left, right = users @ w, items @ h
+        curvature = np.sum((left.T @ left) * (right.T @ right))
+        curvature += residuals(regression.with_values(np.zeros_like(excess.values)), left, right, self.n_jobs)[1]
+        step = self.learning_rate * np.sum(leading.values**2) / curvature if curvature > 0 else 0.0
+        return w * np.sqrt(step), h * np.sqrt(step)
+
+    def _from_features(self, matrix: Matrix, side: str) -> Side:
+        mapping = self.feature_maps_[side]
+        rows = lifted(matrix, mapping["lift"]) @ mapping["weights"] + mapping["intercept"]
+        new = Side.of(rows, dtype=self.fitted.form.dtype)
+        new.extras["scales"] = np.zeros(len(new))
+        return new
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        folded, form = super()._fold_in(entries, side, other), self.fitted.form
+        rank, mapping = len(form.extras["item_spectrum"]), self.feature_maps_.get(side)
+        if mapping and "lift" not in mapping:
+            boost = folded.rows[:, :rank] @ mapping["weights"][:, rank:] + mapping["intercept"][rank:]
+            folded.rows[:, rank : form.rank] = boost
+        elif mapping:  # this row's features are not known, so it takes the average
+            own = form.users if side == "user" else form.items
+            folded.rows[:, rank : form.rank] = own.rows[:, rank : form.rank].mean(axis=0, dtype=np.float64)
+        return folded

@@ -1,0 +1,189 @@
+"""A kernel ridge regression for each user, on another model's item factors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mcfast._checks import check_memory
+from mcfast._kernels import kernel_ridge, threads
+from mcfast._kernels.padding import padded
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.linalg.products import multiply
+from mcfast.models.base import Model
+from mcfast.models.factor.second_stage import SecondStage
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit
+from mcfast.models.parameters import Rule, number
+from mcfast.models.touched import touched_columns
+
+_ROW_MULTIPLE = 16  # the kernel reads a user's support in whole cache lines
+_STRIP_ITEMS = 64
+
+
+class KernelRefit(SecondStage):
+    """Refits each user by kernel ridge regression on a base model's item factors (Paterek, 2007).
+
+    With the item factors scaled to length 1, K_ij = exp(gamma (y_i . y_j - 1)). A user's coefficients solve
+    (K + reg / w) a = the ratings less the base's biases, and a prediction mixes that regression with the base's own.
+
+    Parameters
+    ----------
+    base : the model that supplies factors and biases, or its name. It is fitted afresh.
+    reg : the ridge.
+    gamma : how quickly the kernel falls as two items differ.
+    max_items : the most ratings of one user that take part; those of the most rated items are kept.
+    blend : the kernel regression's share of a prediction. 1 is the paper's method alone.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "reg": number(0, strict=True),
+        "gamma": number(0, 40, strict=True),
+        "max_items": number(1, integer=True),
+        "blend": number(0, 1),
+    }
+
+    def __init__(
+        self,
+        base: str | Model = "ALS",
+        reg: float = 3.0,
+        *,
+        gamma: float = 2.0,
+        max_items: int = 500,
+        blend: float = 0.5,
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.base = base
+        self.reg = reg
+        self.gamma = gamma
+        self.max_items = max_items
+        self.blend = blend
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        fit, entries = self._fit_base(ratings), ratings.by_user
+        form = fit.form
+        # Supports name items by their place in the order of popularity, which stays true when items are added.
+        by_popularity = np.argsort(-entries.column_counts, kind="stable")
+        form.items.extras["places"] = 1 + np.argsort(by_popularity).astype(np.int32)
+        directions = np.vstack([np.zeros(form.rank), _unit_rows(form.item_factors)[by_popularity]])
+        level = np.average(_less_biases(entries, form.users, form.items, form.offset), weights=entries.weights)
+        form.extras |= {"directions": directions.astype(form.dtype), "level": np.array(level)}
+        form.users.extras |= self._refit(entries, form.users, form.items, form, min(self.max_items, len(form.items)))
+        return fit
+
+    def _refit(self, entries: SparseRows, users: Side, items: Side, form: Form, limit: int) -> dict[str, np.ndarray]:
+        """The users' extras: their supports, and the coefficients in the data's units."""
+        targets = _less_biases(entries, users, items, form.offset + float(form.extras["level"]))
+        places = items.extras["places"][entries.indices]
+        usable = places > 0 if entries.weights is None else (places > 0) & (entries.weights > 0)
+        entries = replace(entries, indices=places, values=targets, times=None).select(usable)
+        keep = np.ones(len(entries), bool)
+        for user in np.flatnonzero(entries.counts > limit):
+            row = slice(*entries.indptr[user : user + 2])
+            keep[row] = entries.indices[row] <= np.partition(entries.indices[row], limit - 1)[limit - 1]
+        entries = entries.select(keep)
+
+        shape = (entries.n_rows, -(-limit // _ROW_MULTIPLE) * _ROW_MULTIPLE)
+        n_threads = threads(self.n_jobs, float(np.sum(entries.counts**2.0)) * form.rank / 8)
+        check_memory((4 + form.dtype.itemsize) * shape[1] * (shape[0] + n_threads * shape[1]), f"max_items={limit}")
+        supports, coefficients = np.zeros(shape, np.int32), np.zeros(shape, form.dtype)
+        supports[np.arange(shape[1]) < entries.counts[:, None]] = entries.indices
+        ridges = np.full(len(entries), self.reg) if entries.weights is None else self.reg / entries.weights
+        kernel_ridge.fit(
+            entries.indptr,
+            entries.indices,
+            entries.values.astype(form.dtype),
+            ridges.astype(form.dtype),
+            padded(form.extras["directions"]),
+            form.rank,
+            self.gamma,
+            coefficients,
+            n_threads,
+        )
+        return {"lengths": entries.counts.astype(np.int32), "supports": supports, "coefficients": coefficients}
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        folded, form = super()._fold_in(entries, side, other), self.fitted.form
+        if side == "item":
+            folded.extras["places"] = np.zeros(len(folded), np.int32)
+        else:
+            limit = min(self.max_items, form.users.extras["supports"].shape[1])
+            folded.extras |= self._refit(entries, folded, other, form, limit)
+        return folded
+
+    def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        form = self.fitted.form
+        scores, extras = form.score(users, items, self.n_jobs), _checked(form.users, form)
+        refitted = np.flatnonzero((users >= 0) & (items >= 0) & (extras["lengths"][users] > 0))
+        users, items, own = users[refitted], items[refitted], np.empty(len(refitted))
+        asked, places = np.unique(items, return_inverse=True)
+        kernel_ridge.score(
+            users,
+            places.astype(np.int32),
+            extras["lengths"],
+            extras["supports"],
+            extras["coefficients"],
+            padded(form.extras["directions"]),
+            padded(_unit_rows(form.item_factors[asked]), form.dtype),
+            self.gamma,
+            own,
+            threads(self.n_jobs, 100 * len(users) * form.rank),
+        )
+        own += form.offset + form.extras["level"] + form.users.biases[users] + form.items.biases[items]
+        scores[refitted] += self.blend * (own - scores[refitted])
+        return scores
+
+    def _score_all_items(self, users: Side, positions: np.ndarray) -> np.ndarray:
+        """Users share most of their items, so the kernel is worked out once for all of them, a strip at a time."""
+        form, extras = self.fitted.form, users.extras
+        filled = np.arange(extras["supports"].shape[1]) < extras["lengths"][:, None]
+        indptr = np.concatenate([[0], filled.sum(axis=1).cumsum()], dtype=np.int64)
+        touched, entries = touched_columns(
+            SparseRows(indptr, extras["supports"][filled], extras["coefficients"][filled], len(form.items))
+        )
+        directions, queries = form.extras["directions"][touched], _unit_rows(form.item_factors).astype(form.dtype)
+        own = np.empty((len(users), len(queries)))
+        step = _STRIP_ITEMS * (1 + 2048 // len(touched))
+        for start in range(0, len(queries), step):
+            kernel = directions @ (queries[start : start + step].T * float(self.gamma))
+            kernel -= self.gamma
+            own[:, start : start + step] = multiply(entries, np.exp(kernel, out=kernel), self.n_jobs)
+        own += (form.offset + form.extras["level"] + users.biases)[:, None] + form.items.biases
+        scores = form.score_all_items(users)
+        return scores + (self.blend * (extras["lengths"] > 0))[:, None] * (own - scores)
+
+
+def _unit_rows(factors: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(factors.astype(np.float64), axis=1, keepdims=True)
+    return factors / np.where(norms > 0, norms, 1)
+
+
+def _less_biases(entries: SparseRows, users: Side, items: Side, offset: float) -> np.ndarray:
+    return (
+        entries.values.astype(np.float64) - offset - users.biases.repeat(entries.counts) - items.biases[entries.indices]
+    )
+
+
+def _checked(users: Side, form: Form) -> dict[str, np.ndarray]:
+    """The users' extras. They may come from a file, and the kernel follows them without looking."""
+    extras = users.extras
+    if "kernel_checked" not in vars(form):
+        supports, width = extras["supports"], extras["supports"].shape[1]
+        if not (
+            width % _ROW_MULTIPLE == 0
+            and extras["coefficients"].shape == supports.shape
+            and extras["lengths"].max() <= width
+            and 0 <= supports.min() <= supports.max() < len(form.extras["directions"])
+            and form.extras["directions"].shape[1] == form.rank
+        ):
+            raise ValueError("this model's supports point out of range: its file is damaged")
+        vars(form)["kernel_checked"] = True
+    return extras

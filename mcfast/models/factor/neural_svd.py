@@ -1,0 +1,192 @@
+"""A small neural network on another model's latent vectors."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mcfast.data.ratings import Ratings
+from mcfast.data.sparse import SparseRows
+from mcfast.models.base import Model
+from mcfast.models.factor.second_stage import SecondStage
+from mcfast.models.form import Form, Side
+from mcfast.models.loop import Fit, Sweep
+from mcfast.models.parameters import Rule, draw_seed, number
+from mcfast.models.problem import Problem
+
+_CHECKING_SHARE, _PATIENCE, _BATCH = 0.2, 5, 256
+_BLOCK_CELLS = 1 << 18
+
+
+class NeuralSVD(SecondStage):
+    """SVD features feed a neural network (Billsus and Pazzani, 1998), which here corrects a base model.
+
+    scikit-learn's perceptron with one hidden layer sees a user's and an item's leading singular coordinates and biases,
+    and the base's prediction. It learns the errors that the base makes on held-out ratings, since its errors on its own
+    training ratings would teach it to overfit. The base is then fitted again to all ratings.
+
+    Parameters
+    ----------
+    base : the model that supplies the latent vectors, or its name. It is fitted afresh, twice.
+    rank : the number of singular coordinates of each side that the network sees.
+    hidden : the number of hidden units.
+    reg : the penalty on the network's weights.
+    learning_rate : Adam's rate.
+    validation_fraction : the share held out to teach the network. With too few ratings the base stands alone.
+    tol : the least gain in RMSE, in standard deviations, for which the network goes on learning.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {"hidden": number(1, integer=True), "reg": number(0)}
+    network_: dict[str, Any]
+
+    def __init__(
+        self,
+        base: str | Model = "ALS",
+        rank: int = 8,
+        reg: float = 0.3,
+        *,
+        hidden: int = 32,
+        learning_rate: float = 0.002,
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        validation_fraction: float = 0.15,
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.base = base
+        self.rank = rank
+        self.reg = reg
+        self.hidden = hidden
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        fit, seed = self._fit_base(ratings), draw_seed(self.random_state)
+        problem = Problem.standardized(ratings.by_user, True, np.float64, self.n_jobs)
+        fit.attributes["network_"] = {}
+        if (parts := problem.hold_out(self.validation_fraction, seed + 1)) is None:
+            return fit
+        kept = problem.source.select(parts[0].keep)  # type: ignore[arg-type]
+        trial = self._fit_base(Ratings.from_parts(ratings.user_index, ratings.item_index, kept, ratings.kind)).form
+        held_out, (offset, unit) = parts[1], (problem.offset, problem.unit)
+        users, items = held_out.rows(), held_out.indices
+        latent = _latent_vectors(trial, self.rank, unit)
+        predicted = (trial.score(users, items, self.n_jobs) - offset) / unit
+        inputs = np.column_stack([latent[0][users], latent[1][items], predicted]).astype(np.float32)
+        hidden_weights, hidden_biases, weights, bias = self._learn(inputs, held_out, predicted, seed, fit)
+
+        # The second fit's factors are in another basis, so each side's inputs are regressed on them.
+        network = {"offset": offset, "unit": unit, "on_score": hidden_weights[-1], "weights": weights, "bias": bias}
+        sides, halves = (fit.form.users, fit.form.items), np.split(hidden_weights[:-1], 2)
+        for name, side, vectors, half in zip(("user", "item"), sides, latent, halves, strict=True):
+            rows = _described(side, fit.form.rank, unit)
+            network[name] = np.linalg.lstsq(rows.T @ rows, rows.T @ vectors, rcond=1e-6)[0] @ half
+        network["user"][-1] += hidden_biases
+        fit.attributes["network_"] = network
+        return fit
+
+    def _learn(
+        self, inputs: np.ndarray, held_out: SparseRows, predicted: np.ndarray, seed: int, fit: Fit
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """Both layers' weights and biases, the last scaled down to what a share of the examples bears out."""
+        from sklearn.neural_network import MLPRegressor  # slow to import
+
+        errors = (held_out.values - predicted).astype(np.float32)
+        weights = np.ones(len(errors)) if held_out.weights is None else held_out.weights
+        order = np.random.default_rng(seed).permutation(np.flatnonzero(weights > 0))
+        check, learn = np.split(order, [int(_CHECKING_SHARE * len(order))])
+        if not len(check):
+            return np.zeros((inputs.shape[1], 1)), np.zeros(1), np.zeros(1), 0.0
+        network = MLPRegressor(
+            hidden_layer_sizes=self.hidden,
+            alpha=self.reg,
+            batch_size=min(_BATCH, len(learn)),
+            learning_rate_init=self.learning_rate,
+            random_state=np.random.RandomState(seed % 2**32),
+        )
+        examples, layers = (inputs[learn], errors[learn], weights[learn].astype(np.float32)), []
+
+        def epochs() -> Iterator[Sweep]:
+            while True:
+                network.partial_fit(*examples)
+                yield Sweep(fit.form, 0.0)
+
+        def error(_: Form) -> float:
+            outputs = network.predict(inputs[check]).astype(np.float64)
+            weighted = weights[check] * outputs
+            trust = float(np.clip(weighted @ errors[check] / (weighted @ outputs or 1), 0, 1))
+            layers.append((copy.deepcopy(network.coefs_), copy.deepcopy(network.intercepts_), trust))
+            return math.sqrt(np.average((errors[check] - outputs) ** 2, weights=weights[check]))
+
+        curve, converged = self._loop().validate(epochs(), error, _PATIENCE)
+        fit.converged = fit.converged and converged
+        (first, second), (first_biases, second_biases), trust = layers[len(curve) - 1]
+        return first, first_biases, trust * second[:, 0], trust * float(second_biases[0])
+
+    def _hidden_inputs(self, name: str, side: Side) -> np.ndarray:
+        """What each of these users or items adds to the hidden units."""
+        return (_described(side, self.rank_, self.network_["unit"]) @ self.network_[name]).astype(np.float32)
+
+    def _correction(self, scores: np.ndarray, of_users: np.ndarray, of_items: np.ndarray) -> np.ndarray:
+        network = self.network_
+        hidden = ((scores - network["offset"]) / network["unit"]).astype(np.float32)[..., None] * network["on_score"]
+        hidden += of_users
+        hidden += of_items
+        outputs = np.einsum("...k,k", np.maximum(hidden, 0, out=hidden), network["weights"])
+        return network["unit"] * (outputs.astype(np.float64) + network["bias"])
+
+    def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        form = self.fitted.form
+        scores = form.score(users, items, self.n_jobs)
+        if not self.network_:
+            return scores
+        (users, user_places), (items, item_places) = (np.unique(ids, return_inverse=True) for ids in (users, items))
+        of_users = self._hidden_inputs("user", form.users.take(users))
+        of_items = self._hidden_inputs("item", form.items.take(items))
+        step = 1 + _BLOCK_CELLS // self.hidden
+        for start in range(0, len(scores), step):
+            part = slice(start, start + step)
+            scores[part] += self._correction(scores[part], of_users[user_places[part]], of_items[item_places[part]])
+        return scores
+
+    def _score_all_items(self, users: Side, positions: np.ndarray) -> np.ndarray:
+        form = self.fitted.form
+        scores = form.score_all_items(users)
+        if not self.network_:
+            return scores
+        of_users, of_items = self._hidden_inputs("user", users), self._hidden_inputs("item", form.items)
+        step = 1 + _BLOCK_CELLS // of_items.size
+        for start in range(0, len(scores), step):
+            part = slice(start, start + step)
+            scores[part] += self._correction(scores[part], of_users[part, None], of_items)
+        return scores
+
+
+def _described(side: Side, rank: int, unit: float) -> np.ndarray:
+    """Factors, bias and a constant, free of the data's units."""
+    factors, biases = side.rows[:, :rank].astype(np.float64), side.biases.astype(np.float64)
+    return np.column_stack([factors / math.sqrt(unit), biases / unit, np.ones(len(side))])
+
+
+def _latent_vectors(form: Form, rank: int, unit: float) -> list[np.ndarray]:
+    """For each side, its bias and leading coordinates in the SVD of the factors' product; the first has variance 1."""
+    described = [_described(side, form.rank, unit) for side in (form.users, form.items)]
+    (left, left_core), (right, right_core) = (np.linalg.qr(rows[:, : form.rank]) for rows in described)
+    to_left, values, to_right = np.linalg.svd(left_core @ right_core.T, full_matrices=False)
+    vectors = [left @ to_left[:, :rank], right @ to_right[:rank].T]
+    signs = np.sign(np.sum(vectors[1] ** 3, axis=0))  # an SVD's own signs can flip with rounding
+    scales = signs * values[:rank] / max(values[0], 1e-3)
+    return [
+        np.column_stack([v * scales * math.sqrt(len(v)), rows[:, -2]])
+        for v, rows in zip(vectors, described, strict=True)
+    ]
