@@ -80,7 +80,7 @@ def lifted(matrix: Matrix, lift: Lift) -> np.ndarray:
 
 @dataclass
 class Coordinates:
-    """z = features @ weights + intercept, such that z Z' targets is the ridge prediction, Z being the training rows'."""
+    """z = features @ weights + intercept, such that z Z' targets is the ridge prediction from training rows Z."""
 
     weights: np.ndarray
     intercept: np.ndarray

@@ -79,7 +79,7 @@ class Inductive(FeatureModel, ImplicitALS):
 
     def _solve_with(self, ratings: Ratings, features: dict[str, Described]) -> Fit:
         fit = ImplicitALS._solve(self, ratings)
-        fit.attributes["feature_maps_"] = maps = {}
+        maps: dict[str, dict[str, Any]] = fit.attributes.setdefault("feature_maps_", {})
         if not features:
             return fit
         base, rng = fit.form, np.random.default_rng(draw_seed(self.random_state))

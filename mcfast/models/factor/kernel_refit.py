@@ -15,6 +15,7 @@ from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
 from mcfast.models.base import Model
 from mcfast.models.factor.second_stage import SecondStage
+from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit
 from mcfast.models.parameters import Rule, number
@@ -49,7 +50,7 @@ class KernelRefit(SecondStage):
     def __init__(
         self,
         base: str | Model = "ALS",
-        reg: float = 3.0,
+        reg: float = 2.0,
         *,
         gamma: float = 2.0,
         max_items: int = 500,
@@ -78,6 +79,21 @@ class KernelRefit(SecondStage):
         form.extras |= {"directions": directions.astype(form.dtype), "level": np.array(level)}
         form.users.extras |= self._refit(entries, form.users, form.items, form, min(self.max_items, len(form.items)))
         return fit
+
+    def _set_fitted(self, fitted: Fitted) -> None:
+        # The supports may come from a file, and the kernel follows them without looking.
+        form, extras = fitted.form, fitted.form.users.extras
+        supports, (n_directions, rank) = extras["supports"], form.extras["directions"].shape
+        if not (
+            supports.shape[1] % _ROW_MULTIPLE == 0
+            and extras["coefficients"].shape == supports.shape
+            and extras["lengths"].max() <= supports.shape[1]
+            and 0 <= supports.min() <= supports.max() < n_directions
+            and 0 <= form.items.extras["places"].min() <= form.items.extras["places"].max() < n_directions
+            and rank == form.rank
+        ):
+            raise ValueError("the users' supports point out of range")
+        super()._set_fitted(fitted)
 
     def _refit(self, entries: SparseRows, users: Side, items: Side, form: Form, limit: int) -> dict[str, np.ndarray]:
         """The users' extras: their supports, and the coefficients in the data's units."""
@@ -121,7 +137,7 @@ class KernelRefit(SecondStage):
 
     def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         form = self.fitted.form
-        scores, extras = form.score(users, items, self.n_jobs), _checked(form.users, form)
+        scores, extras = form.score(users, items, self.n_jobs), form.users.extras
         refitted = np.flatnonzero((users >= 0) & (items >= 0) & (extras["lengths"][users] > 0))
         users, items, own = users[refitted], items[refitted], np.empty(len(refitted))
         asked, places = np.unique(items, return_inverse=True)
@@ -170,20 +186,3 @@ def _less_biases(entries: SparseRows, users: Side, items: Side, offset: float) -
     return (
         entries.values.astype(np.float64) - offset - users.biases.repeat(entries.counts) - items.biases[entries.indices]
     )
-
-
-def _checked(users: Side, form: Form) -> dict[str, np.ndarray]:
-    """The users' extras. They may come from a file, and the kernel follows them without looking."""
-    extras = users.extras
-    if "kernel_checked" not in vars(form):
-        supports, width = extras["supports"], extras["supports"].shape[1]
-        if not (
-            width % _ROW_MULTIPLE == 0
-            and extras["coefficients"].shape == supports.shape
-            and extras["lengths"].max() <= width
-            and 0 <= supports.min() <= supports.max() < len(form.extras["directions"])
-            and form.extras["directions"].shape[1] == form.rank
-        ):
-            raise ValueError("this model's supports point out of range: its file is damaged")
-        vars(form)["kernel_checked"] = True
-    return extras

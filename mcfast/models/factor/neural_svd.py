@@ -37,7 +37,7 @@ class NeuralSVD(SecondStage):
     reg : the penalty on the network's weights.
     learning_rate : Adam's rate.
     validation_fraction : the share held out to teach the network. With too few ratings the base stands alone.
-    tol : the least gain in RMSE, in standard deviations, for which the network goes on learning.
+    tol : the least relative gain in RMSE for which the network goes on learning.
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"hidden": number(1, integer=True), "reg": number(0)}
@@ -47,7 +47,7 @@ class NeuralSVD(SecondStage):
         self,
         base: str | Model = "ALS",
         rank: int = 8,
-        reg: float = 0.3,
+        reg: float = 0.1,
         *,
         hidden: int = 32,
         learning_rate: float = 0.002,
@@ -101,7 +101,8 @@ class NeuralSVD(SecondStage):
         """Both layers' weights and biases, the last scaled down to what a share of the examples bears out."""
         from sklearn.neural_network import MLPRegressor  # slow to import
 
-        errors = (held_out.values - predicted).astype(np.float32)
+        size = float(np.std(held_out.values - predicted)) or 1.0
+        errors = ((held_out.values - predicted) / size).astype(np.float32)
         weights = np.ones(len(errors)) if held_out.weights is None else held_out.weights
         order = np.random.default_rng(seed).permutation(np.flatnonzero(weights > 0))
         check, learn = np.split(order, [int(_CHECKING_SHARE * len(order))])
@@ -131,7 +132,7 @@ class NeuralSVD(SecondStage):
         curve, converged = self._loop().validate(epochs(), error, _PATIENCE)
         fit.converged = fit.converged and converged
         (first, second), (first_biases, second_biases), trust = layers[len(curve) - 1]
-        return first, first_biases, trust * second[:, 0], trust * float(second_biases[0])
+        return first, first_biases, size * trust * second[:, 0], size * trust * float(second_biases[0])
 
     def _hidden_inputs(self, name: str, side: Side) -> np.ndarray:
         """What each of these users or items adds to the hidden units."""
