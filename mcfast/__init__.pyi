@@ -16,6 +16,7 @@ from .models.factor import Inductive as Inductive
 from .models.factor import KernelRefit as KernelRefit
 from .models.factor import NeuralSVD as NeuralSVD
 from .models.factor import Popular as Popular
+from .models.factor import SVDpp as SVDpp
 from .models.probabilistic import PLSA as PLSA
 from .models.probabilistic import BayesianMF as BayesianMF
 from .models.probabilistic import GaussianPLSA as GaussianPLSA

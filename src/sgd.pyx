@@ -32,25 +32,29 @@ cdef struct Epoch:
     Scalars* item_scalars
     real bias_share
     real l1
+    const real* user_centres  # or NULL
 
 
 def epoch(
     const int64_t[::1] cell_starts, const int32_t[::1] users, const int32_t[::1] items, const real[::1] values,
     const real[::1] weights, int64_t n_bands, int64_t first_shift, real bias_share, real l1,
     real[:, ::1] user_factors, real[:, ::1] item_factors, real[:, ::1] user_scalars, real[:, ::1] item_scalars,
-    double[::1] squared_errors, int n_threads,
+    double[::1] squared_errors, int n_threads, const real[:, ::1] user_centres=None,
 ):
     """Visit every entry once. A row of `user_scalars` or `item_scalars` is a `Scalars`.
 
     With e the error, each side steps by x += rate e y - factor_decay x and then shrinks by rate l1; its bias steps by
     bias_share rate e - bias_decay bias. An entry's weight multiplies all of that. Round r runs the cells
     (band, band + first_shift + r), which share no user and no item. `squared_errors` gets each cell's sum.
+    With `user_centres`, users decay towards those rows and not towards zero.
     """
     cdef int64_t width = user_factors.shape[1], turn = 0, thread, step, band, cell
     cdef Epoch job = Epoch(
         &users[0], &items[0], &values[0], address(weights), &user_factors[0, 0],
-        &item_factors[0, 0], <Scalars*>&user_scalars[0, 0], <Scalars*>&item_scalars[0, 0], bias_share, l1,
+        &item_factors[0, 0], <Scalars*>&user_scalars[0, 0], <Scalars*>&item_scalars[0, 0], bias_share, l1, NULL,
     )
+    if user_centres is not None:
+        job.user_centres = &user_centres[0, 0]
     cdef char[::1] taken = bytearray(n_bands * n_bands)
     cdef double started = perf_counter()
     with nogil, parallel(num_threads=n_threads):
@@ -68,17 +72,23 @@ def epoch(
 cdef double run_cell(const Epoch* job, int64_t first, int64_t last, int64_t width) noexcept nogil:
     cdef unsigned mode = flush_subnormals()
     cdef double squared_error
-    cdef bint plain = job.weights == NULL and job.l1 == 0
-    if plain and width == LINE:
-        squared_error = descend(job[0], first, last, LINE, True)
-    elif plain and width == 2 * LINE:
-        squared_error = descend(job[0], first, last, 2 * LINE, True)
-    elif plain and width == 4 * LINE:
-        squared_error = descend(job[0], first, last, 4 * LINE, True)
-    elif plain and width == 8 * LINE:
-        squared_error = descend(job[0], first, last, 8 * LINE, True)
+    if job.weights != NULL or job.l1 != 0:
+        squared_error = descend(job[0], first, last, width, False, job.user_centres != NULL)
+    elif job.user_centres != NULL:
+        if width == 2 * LINE:
+            squared_error = descend(job[0], first, last, 2 * LINE, True, True)
+        else:
+            squared_error = descend(job[0], first, last, width, True, True)
+    elif width == LINE:
+        squared_error = descend(job[0], first, last, LINE, True, False)
+    elif width == 2 * LINE:
+        squared_error = descend(job[0], first, last, 2 * LINE, True, False)
+    elif width == 4 * LINE:
+        squared_error = descend(job[0], first, last, 4 * LINE, True, False)
+    elif width == 8 * LINE:
+        squared_error = descend(job[0], first, last, 8 * LINE, True, False)
     else:
-        squared_error = descend(job[0], first, last, width, False)
+        squared_error = descend(job[0], first, last, width, False, False)
     restore_subnormals(mode)
     return squared_error
 
@@ -88,7 +98,9 @@ cdef inline vec shrunk(vec x, real threshold) noexcept nogil:
     return x - lesser(greater(x, splat(-threshold)), splat(threshold))
 
 
-cdef inline double descend(Epoch job, int64_t first, int64_t last, int64_t width, bint plain) noexcept nogil:
+cdef inline double descend(
+    Epoch job, int64_t first, int64_t last, int64_t width, bint plain, bint centred
+) noexcept nogil:
     """Errors are taken four at a time, ahead of their steps: one long chain an entry would leave the processor idle."""
     cdef int64_t group, j, k
     cdef real dots[4]
@@ -100,12 +112,14 @@ cdef inline double descend(Epoch job, int64_t first, int64_t last, int64_t width
             if k + AHEAD + 4 <= last:
                 prefetch_row(job.user_factors + job.users[k + AHEAD + j] * width, width)
                 prefetch_row(job.item_factors + job.items[k + AHEAD + j] * width, width)
+                if centred:
+                    prefetch_row(job.user_centres + job.users[k + AHEAD + j] * width, width)
             lanes[j] = products_at(&job, k + j, width)
         four_totals(lanes[0], lanes[1], lanes[2], lanes[3], dots)
         for j in range(4):
-            squared_error += take_step(&job, k + j, dots[j], width, plain)
+            squared_error += take_step(&job, k + j, dots[j], width, plain, centred)
     for k in range(last - (last - first) % 4, last):
-        squared_error += take_step(&job, k, total(products_at(&job, k, width)), width, plain)
+        squared_error += take_step(&job, k, total(products_at(&job, k, width)), width, plain, centred)
     return squared_error
 
 
@@ -113,10 +127,13 @@ cdef inline vec products_at(const Epoch* job, int64_t k, int64_t width) noexcept
     return products(job.user_factors + job.users[k] * width, job.item_factors + job.items[k] * width, width)
 
 
-cdef inline real take_step(const Epoch* job, int64_t k, real product, int64_t width, bint plain) noexcept nogil:
+cdef inline real take_step(
+    const Epoch* job, int64_t k, real product, int64_t width, bint plain, bint centred
+) noexcept nogil:
     """Returns the entry's weighted squared error."""
     cdef real* x = job.user_factors + job.users[k] * width
     cdef real* y = job.item_factors + job.items[k] * width
+    cdef int64_t user_start = job.users[k] * width
     cdef Scalars* user = job.user_scalars + job.users[k]
     cdef Scalars* item = job.item_scalars + job.items[k]
     cdef real weight = <real>1 if plain or job.weights == NULL else job.weights[k]
@@ -131,6 +148,8 @@ cdef inline real take_step(const Epoch* job, int64_t k, real product, int64_t wi
         old_x, old_y = load(x + j * LANES), load(y + j * LANES)
         new_x = old_x - user_decay * old_x + user_step * old_y
         new_y = old_y - item_decay * old_y + item_step * old_x
+        if centred:
+            new_x = new_x + user_decay * load(job.user_centres + user_start + j * LANES)
         if not plain:
             new_x, new_y = shrunk(new_x, weight * user.rate * job.l1), shrunk(new_y, weight * item.rate * job.l1)
         store(x + j * LANES, new_x)

@@ -16,4 +16,5 @@ def epoch(
     item_scalars: ndarray,
     squared_errors: ndarray,
     n_threads: int,
+    user_centres: ndarray | None = None,
 ) -> float: ...

@@ -9,5 +9,17 @@ from mcfast.models.factor.kernel_refit import KernelRefit
 from mcfast.models.factor.neural_svd import NeuralSVD
 from mcfast.models.factor.popular import Popular
 from mcfast.models.factor.sgd import SGD
+from mcfast.models.factor.svdpp import SVDpp
 
-__all__ = ["ALS", "SGD", "Baseline", "ImplicitALS", "ImputedSVD", "Inductive", "KernelRefit", "NeuralSVD", "Popular"]
+__all__ = [
+    "ALS",
+    "SGD",
+    "Baseline",
+    "ImplicitALS",
+    "ImputedSVD",
+    "Inductive",
+    "KernelRefit",
+    "NeuralSVD",
+    "Popular",
+    "SVDpp",
+]

@@ -19,6 +19,8 @@ from mcfast.models.parameters import Rule, draw_seed, number
 from mcfast.models.problem import Problem
 
 _CHECKING_SHARE, _PATIENCE, _BATCH = 0.2, 5, 256
+# Learning starts on a plateau, which a few short epochs would not cross.
+_LEAST_STEPS, _LEAST_EPOCHS = 600, 50
 _BLOCK_CELLS = 1 << 18
 
 
@@ -47,10 +49,10 @@ class NeuralSVD(SecondStage):
         self,
         base: str | Model = "ALS",
         rank: int = 8,
-        reg: float = 0.1,
+        reg: float = 0.05,
         *,
         hidden: int = 32,
-        learning_rate: float = 0.002,
+        learning_rate: float = 0.004,
         max_iter: int = 200,
         tol: float = 1e-4,
         validation_fraction: float = 0.15,
@@ -118,9 +120,9 @@ class NeuralSVD(SecondStage):
         examples, layers = (inputs[learn], errors[learn], weights[learn].astype(np.float32)), []
 
         def epochs() -> Iterator[Sweep]:
-            while True:
+            for done in range(self.max_iter):
                 network.partial_fit(*examples)
-                yield Sweep(fit.form, 0.0)
+                yield Sweep(fit.form, 0.0, may_stop=done >= min(_LEAST_STEPS * _BATCH / len(learn), _LEAST_EPOCHS))
 
         def error(_: Form) -> float:
             outputs = network.predict(inputs[check]).astype(np.float64)

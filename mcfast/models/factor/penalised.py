@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -59,6 +59,9 @@ class PenalisedFactors(Model):
         raise NotImplementedError
 
     def _solve(self, ratings: Ratings) -> Fit:
+        return self._solve_by(self._sweeps, ratings)
+
+    def _solve_by(self, sweeps: Callable[[Problem, Start], Iterator[Sweep]], ratings: Ratings) -> Fit:
         problem = Problem.standardized(ratings.by_user, self.biases, self.dtype, self.n_jobs)
         seed = draw_seed(self.random_state)
         warm = self._warm_form(ratings)
@@ -68,7 +71,7 @@ class PenalisedFactors(Model):
             nonlocal bias_penalties
             start = self._start(part, seed, validated, warm)
             bias_penalties = start.bias_penalties
-            return self._sweeps(part, start)
+            return sweeps(part, start)
 
         # Warm factors have seen the entries that would be held out.
         share = self.validation_fraction if warm is None else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -92,6 +92,11 @@ class SGD(PenalisedFactors):
         return 1 / (1 + 2.5 * self.l1_ratio)  # on factors well below 1, the same `reg` bites harder as L1
 
     def _sweeps(self, problem: Problem, start: Start) -> Iterator[Sweep]:
+        return self._descend(problem, start, Descent)
+
+    def _descend(
+        self, problem: Problem, start: Start, begin: Callable[[Problem, Grid, Start], Descent]
+    ) -> Iterator[Sweep]:
         total_weight = problem.user_weights.sum()
         problem.release()
         grid = Grid(problem, start.seed)
@@ -99,7 +104,7 @@ class SGD(PenalisedFactors):
         # Factors grow with the root of the values, which are large where they are not centred.
         first_rate = self.learning_rate * len(grid) / total_weight / math.sqrt(mean_square)
         rng = np.random.default_rng(start.seed)
-        descent = Descent(problem, grid, start)
+        descent = begin(problem, grid, start)
         epoch = back_offs = 0
         rmse = math.inf
         for reg, may_stop in start.penalties:
@@ -111,7 +116,7 @@ class SGD(PenalisedFactors):
                 mean_error = descent.epoch(rate, reg * (1 - l1_ratio), reg * l1_ratio / 2, shift) / total_weight
                 if mean_error < 2 * mean_square:
                     break
-                descent, epoch, back_offs = Descent(problem, grid, start), 0, back_offs + 1
+                descent, epoch, back_offs = begin(problem, grid, start), 0, back_offs + 1
                 if back_offs > _MAX_BACK_OFFS:
                     raise DivergenceError("SGD diverged at every rate that it tried: lower learning_rate")
             epoch += 1
@@ -141,6 +146,8 @@ class _Pacing:
 
 class Descent:
     """One attempt at a descent, on a copy of the starting form."""
+
+    user_centres: np.ndarray | None = None  # where the L2 penalty draws the users' factors, if not to zero
 
     def __init__(self, problem: Problem, grid: Grid, start: Start) -> None:
         self.grid, self.form = grid, copy.deepcopy(start.form)
@@ -173,6 +180,7 @@ class Descent:
             self.items.scalars,
             squared_errors,
             self.n_threads,
+            self.user_centres,
         )
         form.users.biases[:], form.items.biases[:] = self.users.scalars[:, 0], self.items.scalars[:, 0]
         return float(squared_errors.sum())

@@ -1,0 +1,85 @@
+"""ImputedSVD, and the two models that build on another's factors."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import low_rank, star_triples, stars
+
+import mcfast
+from mcfast import Ratings
+
+
+def test_imputed_svd_is_the_svd_of_the_filled_matrix():
+    observed = 3 + low_rank(noise=0.2)[1]
+    model = mcfast.ImputedSVD(3, max_iter=60, tol=0, dtype="float64").fit(observed)
+    user_means = np.nanmean(observed, axis=1, keepdims=True)
+    left, values, right = np.linalg.svd(
+        np.where(np.isnan(observed), np.nanmean(observed, axis=0), observed) - user_means
+    )
+    assert_allclose(model.singular_values_, values[:3])
+    assert_allclose(model.to_dense(), user_means + left[:, :3] * values[:3] @ right[:3], atol=1e-8)
+    form, ratings = model.fitted.form, model.fitted.ratings
+    assert_allclose(model._fold_in(ratings.by_user, "user", form.items).rows, form.users.rows, atol=1e-8)
+    assert_allclose(model._fold_in(ratings.by_item, "item", form.users).rows, form.items.rows, atol=1e-8)
+
+
+def test_imputed_svd_finds_the_rank_and_refuses_weights():
+    assert mcfast.ImputedSVD().fit(low_rank((200, 100), rank=5, density=0.7, noise=0.1)[1]).rank_ in (5, 6, 7)
+    with pytest.raises(ValueError, match="cannot use weights"):
+        mcfast.ImputedSVD().fit(Ratings([1, 2], [1, 2], [3, 4], weight=[1, 2]))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-10)])
+@pytest.mark.parametrize("max_items", [7, 500])
+def test_kernel_refit_is_each_users_kernel_ridge_regression(dtype, tolerance, max_items):
+    users, items, values = star_triples((30, 70), density=0.6)
+    values, weights = values + np.random.default_rng(0).random(len(values)), 1.0 + items % 3
+    ratings, base = Ratings(users, items, values, weight=weights), mcfast.ALS(5, dtype=dtype)
+    model = mcfast.KernelRefit(base, 0.5, gamma=3, max_items=max_items, blend=0.7).fit(ratings)
+    base.fit(ratings)
+    unit = base.item_factors_ / np.linalg.norm(base.item_factors_, axis=1, keepdims=True)
+    kernel, biases = np.exp(3 * (unit @ unit.T - 1)), base.offset_ + base.item_biases_.astype(float)
+    biases = biases + base.user_biases_[:, None]
+    biases += np.average(values - biases[users, items], weights=weights)
+    expected = 0.3 * base.to_dense() + 0.7 * biases
+    for user in range(30):
+        rows = np.flatnonzero(users == user)
+        rows = rows[np.lexsort([items[rows], -np.bincount(items)[items[rows]]])[:max_items]]
+        own = items[rows]
+        system = kernel[np.ix_(own, own)] + np.diag(0.5 / weights[rows])
+        expected[user] += 0.7 * kernel[:, own] @ np.linalg.solve(system, values[rows] - biases[user, own])
+    assert_allclose(model.to_dense(), expected, atol=tolerance)
+    assert_allclose(model.predict(users, items), expected[users, items], atol=tolerance)
+
+
+def test_kernel_refit_does_not_load_supports_out_of_range(tmp_path):
+    model = mcfast.KernelRefit().fit(stars())
+    model.fitted.form.users.extras["supports"][0, 0] = 10**6
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="damaged"):
+        mcfast.load(tmp_path / "model")
+
+
+def test_the_network_learns_what_a_linear_base_cannot():
+    _, observed = low_rank((400, 200), rank=1, density=0.4)
+    train, test = Ratings.from_matrix(np.maximum(observed, 0)).split(0.2)
+    base = mcfast.ALS(1)
+    assert -mcfast.NeuralSVD(base).fit(train).score(test) < -0.7 * base.fit(train).score(test)
+
+
+def test_with_too_few_ratings_the_base_stands_alone():
+    ratings = stars(shape=(12, 10))
+    assert_array_equal(mcfast.NeuralSVD("sgd").fit(ratings).to_dense(), mcfast.SGD().fit(ratings).to_dense())
+
+
+@pytest.mark.parametrize("name", ["KernelRefit", "NeuralSVD"])
+def test_bases(name, tmp_path):
+    for unsuitable in ("ImplicitALS", "Baseline", mcfast.KernelRefit(), 3):
+        with pytest.raises(ValueError, match="base must be"):
+            mcfast.fit(stars(), name, base=unsuitable)
+    train, test = stars().split(0.2)
+    for base in (mcfast.ALS(4, biases=False), "BayesianMF"):
+        model = mcfast.fit(train, name, base=base)
+        assert -model.score(test) < 0.8
+        model.save(tmp_path / "model")
+        assert_array_equal(mcfast.load(tmp_path / "model").predict(test), model.predict(test))
