@@ -7,6 +7,7 @@ from samples import star_triples, stars
 
 import mcfast
 from mcfast import Ratings
+from mcfast.models.factor import sgd
 
 
 def telling_choices(seed=0):
@@ -19,11 +20,14 @@ def telling_choices(seed=0):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("rank", [3, 16])
-def test_ends_near_a_stationary_point_of_korens_objective(weighted, rank):
+def test_ends_near_a_stationary_point_of_korens_objective(weighted, rank, monkeypatch):
+    monkeypatch.setattr(sgd, "_HALF_RATE_EPOCH", 100)  # the usual schedule ends long before the optimum
     users, items, values = star_triples()
     weights = 1.0 + weighted * ((users + items) % 2)
     extra = np.random.default_rng(0).integers(60, size=(300, 2))
-    model = mcfast.SVDpp(rank, 0.1, implicit_reg=0.5, biases=False, max_iter=3000, tol=0, dtype="float64")
+    model = mcfast.SVDpp(
+        rank, 0.1, implicit_reg=0.5, learning_rate=0.15, biases=False, max_iter=3000, tol=0, dtype="float64"
+    )
     model.fit(Ratings(users, items, values - 3, weight=weights if weighted else None), implicit=extra)
 
     seen, weight, rating = np.zeros((3, 120, 60))

@@ -119,8 +119,7 @@ class ImplicitALS(CountModel):
             _for_ranking,
         )
         form = fit.form
-        spectrum, basis = one_class.eigenbasis(one_class.gram(form.items.rows, form.rank, self.n_jobs))
-        form.extras |= {"item_spectrum": spectrum, "item_basis": basis.copy()}
+        form.extras |= self._item_basis(form.items.rows, form.rank)
         for side in (form.users, form.items):
             one_class.unscale(side, side.extras["scales"])
         use_average_user(form, counts)
@@ -207,6 +206,31 @@ class ImplicitALS(CountModel):
         new.rows[:, :rank], new.extras["scales"] = folded.rows[:, :rank], scales
         new.rows[scales == 0] = (form.users, form.items)[k].unknown
         return new
+
+    def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:
+        rank = len(form.extras["item_spectrum"])
+        scaled = padded(form.items.rows[:, :rank] * form.items.extras["scales"][:, None], form.dtype)
+        n_active = np.array([np.count_nonzero(side.extras["scales"]) for side in (form.users, form.items)])
+        return form.extras | self._item_basis(scaled, rank) | {"n_active": n_active}
+
+    def _item_basis(self, scaled_items: np.ndarray, rank: int) -> dict[str, np.ndarray]:
+        """What folding in a user needs to know of all the items."""
+        spectrum, basis = one_class.eigenbasis(one_class.gram(scaled_items, rank, self.n_jobs))
+        return {"item_spectrum": spectrum, "item_basis": basis.copy()}
+
+    def _contributions(self, history: SparseRows, item: int) -> np.ndarray:
+        """The user's normal equations make x a sum of one term for each item in the history."""
+        form = self.fitted.form
+        spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
+        excess = self._excess(positive_counts(history), self.median_count_, np.float64)
+        scales = form.items.extras["scales"][excess.indices]
+        rows = scales[:, None] * form.items.rows[excess.indices, : len(spectrum)] @ basis
+        penalty = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1])
+        normal = np.diag(spectrum + penalty) + (rows.T * excess.values) @ rows
+        response = np.linalg.lstsq(normal, form.items.rows[item, : len(spectrum)] @ basis, rcond=None)[0]
+        parts = np.zeros(len(history))
+        parts[np.isin(history.indices, excess.indices)] = (1 + excess.values) * scales * (rows @ response)
+        return parts
 
 
 def _usual_rank(n_users: int, n_items: int) -> int:

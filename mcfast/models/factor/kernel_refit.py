@@ -126,6 +126,9 @@ class KernelRefit(SecondStage):
         )
         return {"lengths": entries.counts.astype(np.int32), "supports": supports, "coefficients": coefficients}
 
+    def _has_context(self) -> bool:
+        return True  # an update must keep each item's place, which folding in does not know
+
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         folded, form = super()._fold_in(entries, side, other), self.fitted.form
         if side == "item":

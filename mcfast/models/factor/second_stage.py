@@ -47,7 +47,10 @@ class SecondStage(Model):
         history, converged, _ = own.pop("history_").to_dict("records"), own.pop("converged_"), own.pop("n_iter_")
         return Fit(fitted.form, history, converged, {"base_attributes_": own})
 
-    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+    def _fitted_base(self) -> Model:
         base = self._new_base()
         base._set_fitted(replace(self.fitted, attributes=self.base_attributes_))
-        return base._fold_in(entries, side, other)
+        return base
+
+    def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        return self._fitted_base()._fold_in(entries, side, other)

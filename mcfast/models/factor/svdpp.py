@@ -104,6 +104,9 @@ class SVDpp(SGD):
         extras["implicit"] = extras["implicit"][:, : self.rank] * math.sqrt(fit.attributes["unit_"])
         return fit
 
+    def _has_context(self) -> bool:
+        return True  # folding in sees neither the implicit pairs nor an item's p_j, which an update must keep
+
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         if side == "item":
             folded = super()._fold_in(entries, side, other)

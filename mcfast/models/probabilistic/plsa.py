@@ -117,3 +117,15 @@ class PLSA(ClassMixture, CountModel):
         if side == "user":
             folded.rows[~folded.rows.any(axis=1)] = form.users.unknown
         return folded
+
+    def _contributions(self, history: SparseRows, item: int) -> np.ndarray:
+        """P(c | u) is the mean of the posteriors of the user's counts, so each brings its share of P(item | c)."""
+        items, counts = self.item_factors_, positive_counts(history)
+        user = self._fold_in(history, "user", self.fitted.form.items).rows[:, : self.rank_]
+        posteriors = temper(user.astype(np.float64) * items[counts.indices], self.tempering)
+        normalize_rows(posteriors)
+        parts = np.zeros(len(history))
+        parts[np.isin(history.indices, counts.indices)] = (
+            counts.values / counts.values.sum() * (posteriors @ items[item])
+        )
+        return parts
