@@ -4,7 +4,14 @@ from .data.files import read_ratings as read_ratings
 from .data.files import read_table as read_table
 from .data.files import write_table as write_table
 from .data.ratings import Ratings as Ratings
+from .evaluation.comparison import compare as compare
 from .evaluation.metrics import evaluate as evaluate
+from .evaluation.plots import plot_comparison as plot_comparison
+from .evaluation.plots import plot_convergence as plot_convergence
+from .evaluation.plots import plot_matrix as plot_matrix
+from .evaluation.plots import plot_path as plot_path
+from .evaluation.plots import plot_singular_values as plot_singular_values
+from .evaluation.tuning import tune as tune
 from .models.base import Model as Model
 from .models.choice import fit as fit
 from .models.factor import ALS as ALS

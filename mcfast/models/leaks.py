@@ -37,5 +37,7 @@ def refuse_training_pairs(fitted: Fitted, test: Ratings) -> None:
 
 def _asked_for_a_training_score() -> bool:
     """`return_train_score` and `learning_curve` mean to score the training data, and have no keyword to say so."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.startswith("sklearn.model_selection") for name in modules)
+    return any(
+        frame.f_globals.get("__name__", "").startswith("sklearn.model_selection") and frame.f_code.co_name != "score"
+        for frame, _ in traceback.walk_stack(None)
+    )

@@ -1,0 +1,95 @@
+"""`compare`: several models on the same split."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from mcfast.data.inputs import as_ratings
+from mcfast.data.ratings import Ratings
+from mcfast.evaluation.trials import Contest, by_label
+from mcfast.models import model_class, model_names
+from mcfast.models.base import Model
+from mcfast.models.choice import as_model
+
+# One model for each idea, with the most ratings that it fits in well under a minute. The others solve the same
+# problem as one of these, or are meant for matrices that are exactly of low rank.
+_SUITABLE = {
+    "ratings": {
+        "Baseline": math.inf,
+        "ALS": math.inf,
+        "SGD": math.inf,
+        "BayesianMF": math.inf,
+        "SVDpp": 2e7,
+        "ImputedSVD": 2e7,
+        "GaussianPLSA": 2e6,
+        "SoftImpute": 2e6,
+    },
+    "counts": {"Popular": math.inf, "ImplicitALS": math.inf, "PLSA": 2e7},
+}
+
+
+def compare(data: Any, models: Any = None, *, verbose: bool | None = None, **options: Any) -> pd.DataFrame:
+    """Fit models to the same part of `data` and test them on the rest: a frame with a row for each, the best first.
+
+    Its columns are model, the measures of `mcfast.evaluate`, and the seconds that a fit took.
+
+    Parameters
+    ----------
+    models : names or models, {label: model}, or "all" for this kind of data. By default, those that suit it.
+    test_size, by, random_state : the split, as in `Ratings.split`. By default a random tenth is tested.
+    folds : average over this many folds instead.
+    test : fit all of `data`, and test on this instead.
+    metric : what to sort by: "rmse" for ratings and "ndcg" for counts, unless another measure is named.
+    n, threshold, exclude_seen, unknown : as in `mcfast.evaluate`.
+    user_features, item_features : for the models that take them.
+    """
+    chosen = None if models is None or models == "all" else _labelled(models)
+    only_counts = chosen is not None and all(model.input_kind == "counts" for model in chosen.values())
+    ratings = as_ratings(data, kind="counts" if only_counts else None)
+    chosen = chosen or _labelled(_suitable(ratings, everything=models == "all"))
+    of_counts = ratings.kind == "counts" or any(model.input_kind == "counts" for model in chosen.values())
+    contest = Contest.of(ratings, of_counts, **options)
+    rows, failures = [], []
+    hidden = None if verbose is None else not verbose
+    with tqdm(chosen.items(), unit="model", disable=hidden, delay=0 if verbose else 1, leave=False) as bar:
+        for label, model in bar:
+            bar.set_description(label, refresh=False)
+            try:
+                rows.append({"model": label} | contest.run(model)[0])
+            except (ValueError, ArithmeticError, MemoryError) as error:
+                rows.append({"model": label})
+                failures.append((label, error))
+    if len(failures) == len(rows):  # then the fault is in the data or the options
+        raise failures[0][1]
+    for label, failure in failures:
+        warnings.warn(f"{label} has no result: {failure}", stacklevel=2)
+    table = pd.DataFrame(rows)
+    table["seconds"] = table.pop("seconds")
+    if contest.metric not in table:
+        raise ValueError(f"none of these models has a {contest.metric}")
+    return table.sort_values(contest.metric, ascending=contest.lower_is_better, kind="stable", ignore_index=True)
+
+
+def _suitable(ratings: Ratings, everything: bool) -> list[str]:
+    if everything:
+        return [name for name in model_names() if (model_class(name).input_kind or "ratings") == ratings.kind]
+    return [name for name in model_names() if len(ratings) <= _SUITABLE[ratings.kind].get(name, 0)]
+
+
+def _labelled(models: Any) -> dict[str, Model]:
+    if isinstance(models, Mapping):
+        labelled = {str(label): as_model(model) for label, model in models.items()}
+    else:
+        listed = map(as_model, models if isinstance(models, Iterable) and not isinstance(models, str) else [models])
+        labelled = by_label(listed)
+    if not labelled:
+        raise ValueError("there are no models to compare")
+    for model in labelled.values():
+        model._check_parameters()
+    return labelled

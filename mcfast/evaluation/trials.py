@@ -1,0 +1,95 @@
+"""What `compare` and `tune` share: the splits that every candidate meets, and one candidate's result on them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from mcfast._checks import check_choice, check_number
+from mcfast.data.inputs import as_ratings
+from mcfast.data.ratings import Ratings
+from mcfast.evaluation.metrics import evaluate
+from mcfast.models.base import Model
+from mcfast.models.ranking import DEFAULT_LENGTH
+from mcfast.models.side_features import FeatureModel
+
+ERRORS = ("rmse", "mae")  # lower is better; of all other measures, higher is
+OF_LISTS = ("precision", "recall", "ndcg", "map", "hit_rate", "coverage", "diversity", "novelty")
+
+
+def by_label(models: Iterable[Model]) -> dict[str, Model]:
+    """Each model under its class's name, with the parameters that were set, and a number if that is taken."""
+    labelled: dict[str, Model] = {}
+    for number, model in enumerate(models, 1):
+        label = " ".join(repr(model).split()).removesuffix("()")
+        labelled[f"{label} #{number}" if label in labelled else label] = model
+    return labelled
+
+
+@dataclass
+class Contest:
+    ratings: Ratings
+    splits: list[tuple[Ratings, Ratings]]
+    metric: str
+    scoring: dict[str, Any]  # keywords of `evaluate`
+    features: dict[str, Any]  # keywords of `fit`, for the models that take them
+
+    @classmethod
+    def of(
+        cls,
+        ratings: Ratings,
+        of_counts: bool,
+        *,
+        test: Any = None,
+        test_size: float | None = None,
+        by: str = "random",
+        folds: int | None = None,
+        random_state: int | None = 0,
+        metric: str | None = None,
+        n: int | None = None,
+        threshold: float | None = None,
+        exclude_seen: bool = True,
+        unknown: str | None = None,
+        user_features: Any = None,
+        item_features: Any = None,
+    ) -> Contest:
+        metric = metric or ("ndcg" if of_counts else "rmse")
+        check_choice("metric", metric, OF_LISTS if of_counts else ERRORS + OF_LISTS)
+        check_number("n", n, 1, integer=True, also=[None])
+        check_number("folds", folds, 2, integer=True, also=[None])
+        if (test is not None) + (folds is not None) + (test_size is not None or by != "random") > 1:
+            raise ValueError("choose one way to test: test=, folds=, or a split with test_size= and by=")
+        if test is not None:
+            splits = [(ratings, as_ratings(test, kind=ratings.kind if of_counts else None))]
+        elif folds is not None:
+            splits = list(ratings.folds(folds, random_state))
+        else:
+            splits = [ratings.split(test_size, random_state, by=by)]
+        if test is None and by == "random":
+            unknown = unknown or "baseline"  # a random split leaves unknown only what the data's sparsity does
+        n = n or (DEFAULT_LENGTH if metric in OF_LISTS or threshold is not None else None)
+        scoring = {"n": n, "threshold": threshold, "exclude_seen": exclude_seen, "unknown": unknown}
+        features = {"user_features": user_features, "item_features": item_features}
+        return cls(ratings, splits, metric, scoring, {name: it for name, it in features.items() if it is not None})
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.metric in ERRORS
+
+    def fit(self, model: Model, ratings: Ratings) -> Model:
+        return clone(model).fit(ratings, **(self.features if isinstance(model, FeatureModel) else {}))
+
+    def run(self, model: Model) -> tuple[dict[str, float], Model]:
+        """Return the model's measures and the seconds of its fit, averaged over the splits; and the last fit."""
+        rows = []
+        for train, test in self.splits:
+            started = time.perf_counter()
+            fitted = self.fit(model, train)
+            seconds = time.perf_counter() - started
+            rows.append(evaluate(fitted, test, **self.scoring) | {"seconds": seconds})
+        return pd.DataFrame(rows).mean().to_dict(), fitted

@@ -1,0 +1,174 @@
+"""`tune`: a search of a model's parameters, by Optuna."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from mcfast._checks import check_number
+from mcfast.data.inputs import as_ratings
+from mcfast.evaluation.trials import Contest
+from mcfast.models.base import Model
+from mcfast.models.choice import as_model
+from mcfast.models.side_features import FeatureModel
+
+# A tuple is a range, searched on a logarithmic scale if it is positive; a list holds choices.
+Space = dict[str, tuple[float, float] | list[Any]]
+
+# Searched from the untuned fit's value divided by this to that value times this, since their size follows the data.
+_AROUND = {"rank": 4, "reg": 3, "learning_rate": 3, "alpha": 5, "tau": 3}
+_FIXED_RANGES: Space = {"balance": (0, 1), "tempering": (0.6, 1.0), "confidence": ["damped", "log", "binary"]}
+_LARGEST_RANK = 256
+_RANDOM_TRIALS = 6
+_FOLDS, _ENOUGH_TESTED = 10, 25_000
+
+
+def tune(
+    model: str | Model,
+    data: Any,
+    n_trials: int = 30,
+    *,
+    timeout: float | None = None,
+    space: Mapping[str, Any] | None = None,
+    verbose: bool | None = None,
+    **options: Any,
+) -> Model:
+    """Search for the parameters that do best on a held-out part of `data`, and return a model fitted to all of it.
+
+    The first trial is the model as given, so the result is never worse on that part. Parameters that were set on
+    `model` stay as they are. The result's `trials_` is a frame of all trials, the best first, and `best_params_` holds
+    what the search changed.
+
+    Parameters
+    ----------
+    timeout : start no more trials after this many seconds.
+    space : what to search in place of the usual ranges: {name: (lowest, highest) or [choices]}.
+    options : the split, the metric and any features, as in `compare`. By default a tenth is held out; on
+        small data, up to five different tenths in turn.
+    """
+    try:
+        import optuna
+    except ImportError:
+        raise ImportError("tune needs Optuna: pip install optuna") from None
+    check_number("n_trials", n_trials, 1, integer=True)
+    check_number("timeout", timeout, 0, strict=True, also=[None])
+    start = as_model(model)
+    ratings = as_ratings(data, kind=start.input_kind)
+    contest = Contest.of(ratings, "counts" in (start.input_kind, ratings.kind), **options)
+    if not options.keys() & {"test", "test_size", "by", "folds"} and len(ratings) >= _FOLDS:
+        # On a few thousand ratings, the best of many trials is mostly the luckiest.
+        n_folds = min(math.ceil(_ENOUGH_TESTED * _FOLDS / len(ratings)), _FOLDS // 2)
+        contest.splits = list(itertools.islice(ratings.folds(_FOLDS, options.get("random_state", 0)), n_folds))
+    if contest.features and not isinstance(start, FeatureModel):
+        raise ValueError(f"{type(start).__name__} takes no features")
+    as_model(start, **dict.fromkeys(space or ()))  # names a parameter that it lacks
+
+    measures, untuned = contest.run(start)
+    if contest.metric not in measures:
+        raise ValueError(f"{type(start).__name__} has no {contest.metric}")
+    ranges = _usual_space(untuned) if space is None else _checked_space(space)
+    tried: list[tuple[dict[str, Any], dict[str, float]]] = [({}, measures)]
+    refusals, may_choose_reg = [], space is None and "reg" in ranges and start.get_params()["reg"] == "auto"
+    hidden = None if verbose is None else not verbose
+    bar = tqdm(initial=1, total=n_trials, unit="trial", disable=hidden, delay=0 if verbose else 1, leave=False)
+
+    def objective(trial: Any) -> float:
+        params = {name: _suggest(trial, name, values) for name, values in ranges.items()}
+        # A penalty that the fit chooses adapts to the other parameters, and to the larger data of the final fit.
+        if may_choose_reg and len(params) > 1 and trial.suggest_categorical("auto", [True, False]):
+            del params["reg"]
+        bar.update()
+        if earlier := [measures for each, measures in tried if each == params]:
+            return earlier[0][contest.metric]
+        try:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                tried.append((params, contest.run(as_model(start, **params))[0]))
+        except (ValueError, ArithmeticError) as error:
+            refusals.append(error)
+            return math.nan
+        return tried[-1][1].get(contest.metric, math.nan)
+
+    if ranges and n_trials > 1:
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=options.get("random_state", 0))
+        with bar, _quiet(optuna):
+            study = optuna.create_study(
+                direction="minimize" if contest.lower_is_better else "maximize", sampler=sampler
+            )
+            study.optimize(objective, n_trials - 1, timeout)
+    if refusals and len(tried) == 1:
+        raise refusals[0]
+
+    given = {name: value for name, value in start.get_params().items() if name in ranges}
+    trials = pd.DataFrame([given | params | measures for params, measures in tried])
+    trials = trials.sort_values(contest.metric, ascending=contest.lower_is_better, kind="stable")
+    best = tried[trials.index[0]][0]
+    tuned = contest.fit(as_model(start, **best), ratings)
+    report = {"trials_": trials.rename_axis("trial").reset_index(), "best_params_": best}
+    tuned._set_fitted(replace(tuned.fitted, attributes=tuned.fitted.attributes | report))
+    return tuned
+
+
+def _usual_space(untuned: Model) -> Space:
+    """Ranges for the parameters that are still at their defaults."""
+    defaults = type(untuned)().get_params(deep=False)
+    free = {name: value for name, value in untuned.get_params(deep=False).items() if _same(value, defaults[name])}
+    space = {name: values for name, values in _FIXED_RANGES.items() if name in free}
+    for name in (name for name in _AROUND if name in free):
+        usual = getattr(untuned, f"{name}_", free[name])
+        if name == "rank":
+            if free[name] is None:  # only a cap, where the penalty chooses the rank
+                continue
+            highest = min(_AROUND[name] * max(usual, 2), _LARGEST_RANK, len(untuned.user_ids_), len(untuned.item_ids_))
+            space[name] = (max(1, min(usual, highest) // _AROUND[name]), highest)
+        elif isinstance(usual, numbers.Real) and float(usual) > 0:
+            space[name] = (float(usual) / _AROUND[name], float(usual) * _AROUND[name])
+        elif name == "reg" and usual == "auto":  # of biases alone, where it is a number of ratings
+            space[name] = (0.5, 50.0)
+    return space
+
+
+def _same(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and isinstance(value, str | numbers.Real | None) and value == default
+
+
+def _checked_space(space: Mapping[str, Any]) -> Space:
+    checked: Space = {}
+    for name, values in space.items():
+        if isinstance(values, tuple):
+            if len(values) != 2 or not all(isinstance(end, numbers.Real) for end in values) or values[0] > values[1]:
+                raise ValueError(f"the range of {name} must be (lowest, highest), and choices a list; got {values!r}")
+            checked[name] = values
+        elif pd.api.types.is_list_like(values) and len(values):
+            checked[name] = values.tolist() if hasattr(values, "tolist") else list(values)
+        else:
+            raise ValueError(f"{name} needs a range (lowest, highest) or a list of choices; got {values!r}")
+    return checked
+
+
+def _suggest(trial: Any, name: str, values: tuple[float, float] | list[Any]) -> Any:
+    if isinstance(values, list):  # by position, since Optuna stores only plain values
+        return values[trial.suggest_categorical(name, range(len(values)))]
+    low, high = values
+    if ("rank" in name or name.startswith(("max_", "n_"))) and all(isinstance(end, numbers.Integral) for end in values):
+        return trial.suggest_int(name, low, high, log=low > 0)
+    return trial.suggest_float(name, low, high, log=low > 0)
+
+
+@contextmanager
+def _quiet(optuna: Any) -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
