@@ -10,15 +10,29 @@ from collections.abc import Sequence
 
 import click
 
-from mcfast.cli import about, complete, demo, fit, use
+from mcfast.cli import about, compare, complete, demo, fit, lists, use
 from mcfast.cli.messages import describe_error, say
 
-COMMANDS = [fit.fit, use.recommend, use.predict, use.evaluate, complete.complete, demo.demo, about.info]
+COMMANDS = [
+    fit.fit,
+    lists.recommend,
+    lists.similar,
+    use.predict,
+    use.evaluate,
+    use.update,
+    compare.compare,
+    complete.complete,
+    demo.demo,
+    about.info,
+]
 
 _EXAMPLES = """\b
 Examples:
   mcfast fit ratings.csv -o films.mcfast
   mcfast recommend films.mcfast --user 1 -n 10
+  mcfast recommend films.mcfast --history mine.csv
+  mcfast similar films.mcfast --item 260
+  mcfast compare ratings.csv
   mcfast predict films.mcfast pairs.csv -o predictions.csv
   mcfast evaluate films.mcfast test.csv
   mcfast complete table.csv -o filled.csv

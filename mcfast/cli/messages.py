@@ -13,6 +13,7 @@ _FLAGS = {
     "time=False": "--time-column none",
     "exclude_seen=False": "--include-seen",
     "keep_ratings=False": "--no-ratings",
+    "allow_training_pairs=True": "--allow-training-pairs",
 }
 _WITH_VALUE = (
     "kind duplicates missing_ids scale encoding sep skip_rows decimal missing date_format sheet member unknown"
@@ -45,6 +46,6 @@ def _as_option(match: re.Match[str]) -> str:
         return f"-n {value}".strip()
     if name in _COLUMNS:
         return f"--{name}-column {value}".strip()
-    if name in (*_WITH_VALUE.split(), "text", "index"):
+    if name in (*_WITH_VALUE.split(), "text", "index", "test", "folds", "test_size", "by", "threshold"):
         return f"--{name.replace('_', '-')} {match['value'] if value in ('.', ',') else value}".strip()
     return match[0]

@@ -1,4 +1,4 @@
-"""The commands that use a saved model: `recommend`, `predict` and `evaluate`."""
+"""The commands that use a saved model: `predict`, `evaluate` and `update`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcfast.cli.fit import summary
 from mcfast.cli.messages import say
 from mcfast.cli.options import INPUT_FILE, pairs_options, ratings_options
 from mcfast.cli.output import check_output, show, table_output
@@ -22,6 +23,13 @@ unknown_option = click.option(
     type=click.Choice(["baseline", "nan", "raise"]),
     help="For an id that the model has not met: fall back on what is known, give no result, or stop.",
 )
+_SHARE = click.FloatRange(0, 1)
+diversity_option = click.option("--diversity", type=_SHARE, default=0.0, help="Favour items unlike each other.")
+novelty_option = click.option("--novelty", type=_SHARE, default=0.0, help="Favour items that few users have.")
+
+
+def reads_counts(model: Model) -> bool:
+    return model.input_kind == "counts" or model._holds_counts()
 
 
 def typed_ids(model: Model, side: str, texts: Sequence[str]) -> np.ndarray:
@@ -42,35 +50,6 @@ def report_unknown(model: Model, side: str, ids: Any) -> None:
         shown = ", ".join(map(repr, unknown[:3].tolist())) + (", ..." if len(unknown) > 3 else "")
         count = f"{len(unknown):,} {side}s" if len(unknown) > 1 else f"this {side}"
         say(f"Warning: the model has not met {count}, and falls back on averages: {shown}")
-
-
-@click.command(
-    epilog="""\b
-Examples:
-  mcfast recommend films.mcfast --user 1 -n 10
-  mcfast recommend films.mcfast --user ann --user bob
-  mcfast recommend films.mcfast -n 20 -o everyone.csv
-"""
-)
-@model_argument
-@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="Whose list. Repeatable.  [default: everyone]")
-@click.option("-n", type=click.IntRange(1), default=10, show_default=True, help="The length of each list.")
-@click.option("--include-seen", is_flag=True, help="Also list the items that a user has rated.")
-@unknown_option
-@table_output
-def recommend(
-    model_file: str, users: tuple[str, ...], n: int, include_seen: bool, unknown: str | None, output: str | None
-) -> None:
-    """List the best items that users have not rated yet."""
-    import mcfast
-
-    check_output(output, model_file, table=True)
-    model = mcfast.load(model_file)
-    ids = typed_ids(model, "user", users) if users else None
-    lists = model.recommend(ids, n, exclude_seen=not include_seen, unknown=unknown or "baseline")
-    if ids is not None and unknown is None:
-        report_unknown(model, "user", ids)
-    show(lists, output)
 
 
 @click.command(
@@ -133,6 +112,9 @@ Examples:
 @click.option("-n", type=click.IntRange(1), help="Also score each user's list of this length.")
 @click.option("--threshold", type=float, help="The least value that makes a test item a hit.  [default: any]")
 @click.option("--include-seen", is_flag=True, help="Let the lists hold items that a user has rated.")
+@diversity_option
+@novelty_option
+@click.option("--allow-training-pairs", is_flag=True, help="Score pairs that the model was fitted to.")
 @unknown_option
 @table_output
 @ratings_options
@@ -142,6 +124,9 @@ def evaluate(
     n: int | None,
     threshold: float | None,
     include_seen: bool,
+    diversity: float,
+    novelty: float,
+    allow_training_pairs: bool,
     unknown: str | None,
     output: str | None,
     reading: dict[str, Any],
@@ -156,15 +141,46 @@ def evaluate(
 
     check_output(output, model_file, test_file, table=True)
     model = mcfast.load(model_file)
-    trained_on = model.fitted.ratings
-    kind = model.input_kind or (trained_on.kind if trained_on is not None and trained_on.kind == "counts" else None)
+    kind = "counts" if reads_counts(model) else None
     test = mcfast.read_ratings(test_file, like=model, **{"kind": kind, **reading})
     lists_only = test.kind == "counts" and kind is None and "kind" not in reading
     if lists_only and n is None:
         raise ValueError(f"{test_file} has no values to compare the predictions with; -n 10 scores the lists")
-    scores = mcfast.evaluate(model, test, n, threshold=threshold, exclude_seen=not include_seen, unknown=unknown)
+    scores = mcfast.evaluate(
+        model,
+        test,
+        n,
+        threshold=threshold,
+        exclude_seen=not include_seen,
+        unknown=unknown,
+        diversity=diversity,
+        novelty=novelty,
+        allow_training_pairs=allow_training_pairs,
+    )
     if lists_only:
         scores = {name: score for name, score in scores.items() if name not in ("rmse", "mae")}
     if test.n_dropped:
         say(f"{test.n_dropped:,} incomplete rows were left out.")
     show(pd.DataFrame([scores]), output)
+
+
+@click.command(epilog="\b\nExamples:\n  mcfast update films.mcfast today.csv -o newer.mcfast")
+@model_argument
+@click.argument("ratings_file", metavar="RATINGS", type=INPUT_FILE)
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="Where to save it; may be MODEL.")
+@ratings_options
+def update(model_file: str, ratings_file: str, output: str, reading: dict[str, Any]) -> None:
+    """Add ratings, users and items to a model, without a refit.
+
+    A new value for a known pair replaces the old one, and counts add up.
+    """
+    import mcfast
+
+    if output == "-":
+        raise click.UsageError("a model is saved to a file: give its name with -o")
+    check_output(output, ratings_file)
+    model = mcfast.load(model_file)
+    kind = "counts" if model._holds_counts() else None
+    new = mcfast.read_ratings(ratings_file, like=model, **{"kind": kind, **reading})
+    model.update(new).save(output)
+    say(f"Added {summary(new)}. Saved {output}, with {summary(model.fitted.ratings)}.")

@@ -178,3 +178,62 @@ def test_demo(run):
     status, out, _ = run("demo")
     assert (status, len(out.partition("Recommended:\n")[2].splitlines())) == (0, 11)
     assert "100,004 ratings" in out
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["item,rating\n3,5\n8,1.5\n", "3,5\n8,1.5\n", "My films\n\nRating;Movie;Date\n5;3;2024-01-31\n1,5;8;2024-02-01\n"],
+)
+def test_recommend_for_one_history(run, text):
+    Path("mine.csv").write_text(text)
+    status, out, notes = run("recommend m.mcfast --history mine.csv -n 3")
+    assert (status, notes) == (0, "")
+    pd.testing.assert_frame_equal(table(out), mcfast.load("m.mcfast").recommend_for({3: 5, 8: 1.5}, 3))
+
+
+def test_recommend_for_several_histories(run):
+    Path("ours.csv").write_text("ann,3,5\nann,99,5\nbo,8,1\n")
+    _, out, notes = run("recommend m.mcfast --history ours.csv -n 2")
+    expected = mcfast.load("m.mcfast").recommend_for({"ann": {3: 5}, "bo": {8: 1}}, 2)
+    assert table(out).to_numpy().tolist() == expected.to_numpy().tolist()
+    assert notes.endswith("1 item in the history, left out: 99\n")
+    Path("items.csv").write_text("3\n8\n")
+    assert "needs values" in run("recommend m.mcfast --history items.csv")[2]
+
+
+def test_a_history_of_counts_may_be_a_plain_list(run):
+    mcfast.fit(mcfast.Ratings([1, 1, 1, 2, 2], ["Up", "Star Wars", "007", "Up", "Dune"]), "popular").save("c.mcfast")
+    for text in ("Up\nStar Wars\nUp\n", "Title\nStar Wars\nUp\n", "film,plays\nStar Wars,3\nUp,1\n"):
+        Path("mine.csv").write_text(text.replace("film", "movie"))
+        assert sorted(table(run("recommend c.mcfast --history mine.csv")[1])["item"]) == ["007", "Dune"]
+    Path("mine.csv").write_text("Up,3\nDune,1\n")
+    assert "--item-column 0, or --user-column 0" in run("recommend c.mcfast --history mine.csv")[2]
+    assert len(table(run("recommend c.mcfast --history mine.csv --item-column 0")[1])) == 2
+
+
+def test_filters_and_similar(run):
+    model = mcfast.load("m.mcfast")
+    Path("stock.csv").write_text("price,Item\n9.5,1\n3,2\n4,3\n4,4\n")
+    assert set(table(run("recommend m.mcfast --include-seen --among stock.csv -x 2")[1])["item"]) == {1, 3, 4}
+    expected = model.recommend("7", diversity=0.5, novelty=0.2)["item"].tolist()
+    assert table(run("recommend m.mcfast -u 7 --diversity 0.5 --novelty 0.2")[1])["item"].tolist() == expected
+    pd.testing.assert_frame_equal(table(run("similar m.mcfast -i 3 -i 5 -n 2")[1]), model.similar_items([3, 5], 2))
+    assert table(run("similar m.mcfast -u 007")[1])["score"].tolist() == model.similar_users("007")["score"].tolist()
+    assert "item 99 is unknown" in run("similar m.mcfast -i 99")[2]
+
+
+def test_update_and_the_check_for_training_pairs(run):
+    Path("new.csv").write_text("7,99,5\n8,3,1\n")
+    expected = mcfast.load("m.mcfast").update([("7", 99), ("8", 3)], [5, 1])
+    assert run("update m.mcfast new.csv -o m.mcfast")[0] == 0
+    np.testing.assert_array_equal(mcfast.load("m.mcfast").to_dense(), expected.to_dense())
+    assert run("evaluate m.mcfast new.csv")[2].endswith("or pass --allow-training-pairs\n")
+    assert run("evaluate m.mcfast new.csv --allow-training-pairs")[0] == 0
+
+
+def test_compare_matches_python(run):
+    pytest.importorskip("matplotlib")
+    status, out, _ = run("compare ratings.csv -m als,baseline --by user --test-size 2 --plot plot.svg")
+    expected = mcfast.compare(mcfast.read_ratings("ratings.csv"), ["als", "baseline"], by="user", test_size=2)
+    pd.testing.assert_frame_equal(table(out).drop(columns="seconds"), expected.drop(columns="seconds"))
+    assert (status, "Baseline" in Path("plot.svg").read_text()) == (0, True)

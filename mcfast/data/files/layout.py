@@ -25,6 +25,7 @@ class Expectation(NamedTuple):
 
     wide: bool | None  # one item a column, or one rating a row; None if either may be
     names: Sequence[str] = ()  # columns that were asked for by name
+    may_be_list: bool = False  # whether it may be a single column of ids, with no header
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class _Sample:
         self.width = common_width(rows)
         self.full = [row.cells for row in rows if len(row.cells) == self.width]
         self.wide = self.width > 4 if expected.wide is None else expected.wide
+        self.is_list = expected.may_be_list and self.width == 1
         self.may_be_wide = expected.wide is not False
 
     @cached_property
@@ -143,6 +145,8 @@ class _Sample:
     def _is_header(self, k: int, certain: bool) -> bool:
         row, below = self.rows[k], self.rows[k + 1 :]
         cells = row.cells
+        if self.is_list:
+            return certain or role_of(cells[0]) == "item"
         if self.width > 1 and sum(map(bool, cells)) < 2 and (cells[0] or self.width > 2):
             return False
         has_numbers = any(map(is_number, cells))

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mcfast.data.columns import find_columns
 from mcfast.data.files.cells import in_parallel, is_number
 from mcfast.data.files.formats import is_matrix_market, open_file, open_sheet
 from mcfast.data.files.ids import likely_type, read_ids, read_text_ids
 from mcfast.data.files.layout import Expectation
 from mcfast.data.files.numbers import read_numbers
 from mcfast.data.files.options import FileOptions, FilePath
-from mcfast.data.files.roles import find_roles, looks_wide
+from mcfast.data.files.roles import find_roles, looks_wide, roles_of_one_history
 from mcfast.data.files.sheet import Sheet
 from mcfast.data.files.source import Bytes
 from mcfast.data.files.tables import read_matrix
@@ -99,6 +100,32 @@ def read_pairs(
         return pd.DataFrame({role: columns[role] for role in ("user", "item", "time") if role in columns}, copy=False)
 
 
+def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> Ratings | pd.DataFrame:
+    """Read what `recommend_for` takes: one person's items and values, as a frame, or else as `read_ratings` does."""
+    given = {role: options.get(role) for role in ("user", "item", "value", "time", "weight")}
+    spelling: Any = {name: it for name, it in options.items() if name in FileOptions.__annotations__}
+    kind = "counts" if of_counts else None
+    if (given["user"] is None or given["user"] is False) and not options.get("wide"):
+        if given["weight"] is not None:
+            raise ValueError("a history with weights needs a column of users: name it with user=")
+        expected = _expectation(given, options.get("wide"))._replace(may_be_list=True)
+        with open_file(path, spelling) as data, open_sheet(data, spelling, expected) as sheet:
+            if roles := roles_of_one_history(sheet, given, of_counts):
+                column = pd.DataFrame(_read_roles(sheet, roles, like, spelling)).assign(user=0).get
+                rules = {name: options[name] for name in ("duplicates", "missing_ids", "scale") if name in options}
+                ratings = Ratings(column("user"), column("item"), column("value"), kind=kind, **rules)
+                return ratings.to_frame()[[role for role in ("item", "value") if role in roles or of_counts]]
+    return read_ratings(path, like=like, **{"kind": kind, **options})
+
+
+def read_items(path: FilePath, like: Any) -> np.ndarray:
+    """Read the ids in a file's column of items: the one that is so named, or else the first."""
+    with open_file(path, {}) as data, open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet:
+        named = find_columns(sheet.names, user=False, value=False, time=False).get("item", sheet.names[0])
+        ids = np.asarray(_read_roles(sheet, {"item": sheet.names.index(named)}, like, {})["item"])
+        return ids[~pd.isna(ids)]
+
+
 def _expectation(given: dict[str, ColumnChoice], wide: bool | None) -> Expectation:
     return Expectation(wide, [name for name in given.values() if isinstance(name, str)])
 
@@ -127,7 +154,7 @@ def _read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOpt
         return read_numbers(column, sheet.style, role)
 
     columns = dict(zip(roles, sheet.read_as(list(roles.values()), list(map(likely, roles))), strict=True))
-    arrays = dict(zip(roles, in_parallel(read, roles, len(columns["user"])), strict=True))
+    arrays = dict(zip(roles, in_parallel(read, roles, len(columns["item"])), strict=True))
     pa.default_memory_pool().release_unused()  # or it would stay beside the memory that the fit needs
     return arrays
 

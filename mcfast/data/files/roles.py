@@ -32,6 +32,25 @@ def find_roles(sheet: Sheet, given: dict[str, Any], values_optional: bool = Fals
     return found
 
 
+def roles_of_one_history(sheet: Sheet, given: dict[str, Any], of_counts: bool) -> dict[str, int] | None:
+    """As `find_roles`, for a sheet that has items and no users. None for any other."""
+    found = {role: sheet.names.index(name) for role, name in find_columns(sheet.names, **given).items()}
+    free = [k for k in range(len(sheet.names)) if k not in found.values() and _is_used(sheet, k)]
+    no_users = given["user"] is False or "item" in found
+    if "user" in found or (len(found) + len(free) > 2 and not (no_users and (sheet.header_rows or not free))):
+        return None
+    if len(free) == 2 and of_counts and not no_users and not sheet.header_rows:
+        raise ValueError("the two columns may be item and count, or user and item: say item=0, or user=0")
+    if "item" not in found:
+        found["item"] = free.pop(0)
+    if "value" not in found and given["value"] is None and free:
+        if len(free) > 1 or (sheet.header_rows and of_counts):
+            names = [sheet.names[k] for k in free[:30]]
+            raise ValueError(f"one of the columns {names} may hold the values or the users: say value= or user=")
+        found["value"] = free[0]
+    return found
+
+
 def _is_used(sheet: Sheet, position: int) -> bool:
     """A trailing separator makes a column with neither a name nor cells."""
     return bool(sheet.header_rows and sheet.names[position]) or any(sheet.sampled(position))

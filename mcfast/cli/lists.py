@@ -1,0 +1,143 @@
+"""`mcfast recommend` and `mcfast similar`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcfast.cli.options import INPUT_FILE, ratings_options
+from mcfast.cli.output import check_output, show, table_output
+from mcfast.cli.use import (
+    diversity_option,
+    model_argument,
+    novelty_option,
+    reads_counts,
+    report_unknown,
+    typed_ids,
+    unknown_option,
+)
+
+if TYPE_CHECKING:
+    from mcfast.models.base import Model
+
+length_option = click.option(
+    "-n", type=click.IntRange(1), default=10, show_default=True, help="The length of each list."
+)
+among_option = click.option(
+    "--among", type=INPUT_FILE, metavar="FILE", help="Choose among the items in this file alone."
+)
+exclude_option = click.option("-x", "--exclude", multiple=True, metavar="ID", help="Leave this one out. Repeatable.")
+
+
+def _filters(model: Model, side: str, among: str | None, exclude: Sequence[str]) -> dict[str, Any]:
+    from mcfast.data.files.ratings import read_items
+
+    return {
+        f"{side}s": None if among is None else read_items(among, like=model),
+        "exclude": typed_ids(model, side, exclude) if exclude else None,
+    }
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  mcfast recommend films.mcfast --user 1 -n 10
+  mcfast recommend films.mcfast --user ann --user bob --among in-stock.csv
+  mcfast recommend films.mcfast --history mine.csv --diversity 0.3
+  mcfast recommend films.mcfast -n 20 -o everyone.csv
+"""
+)
+@model_argument
+@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="Whose list. Repeatable.  [default: everyone]")
+@click.option("--history", type=INPUT_FILE, metavar="FILE", help="The ratings of somebody new, or of several.")
+@length_option
+@among_option
+@exclude_option
+@diversity_option
+@novelty_option
+@click.option("--include-seen", is_flag=True, help="Also list the items that a user has rated.")
+@unknown_option
+@table_output
+@ratings_options
+def recommend(
+    model_file: str,
+    users: tuple[str, ...],
+    history: str | None,
+    n: int,
+    among: str | None,
+    exclude: tuple[str, ...],
+    diversity: float,
+    novelty: float,
+    include_seen: bool,
+    unknown: str | None,
+    output: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """List the best items that users have not rated yet.
+
+    A --history file has an item and a value in each row, and a user too if it holds several people's. The options for
+    reading files apply to it.
+    """
+    import mcfast
+    from mcfast.data.files.ratings import read_history
+
+    if history and users:
+        raise click.UsageError("give either --user, for those whom the model knows, or --history")
+    if reading and not history:
+        raise click.UsageError("the options for reading a file apply only to --history")
+    check_output(output, model_file, history, among, table=True)
+    model = mcfast.load(model_file)
+    options = _filters(model, "item", among, exclude)
+    options |= {"diversity": diversity, "novelty": novelty, "exclude_seen": not include_seen}
+    if history:
+        rated = read_history(history, model, reads_counts(model), **reading)
+        lists = model.recommend_for(
+            rated, n, unknown={None: "warn", "raise": "raise"}.get(unknown, "ignore"), **options
+        )
+    else:
+        ids = typed_ids(model, "user", users) if users else None
+        lists = model.recommend(ids, n, unknown=unknown or "baseline", **options)
+        if ids is not None and unknown is None:
+            report_unknown(model, "user", ids)
+    show(lists, output)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  mcfast similar films.mcfast --item 260 -n 5
+  mcfast similar films.mcfast --user ann
+  mcfast similar films.mcfast -o neighbours.csv
+"""
+)
+@model_argument
+@click.option("-i", "--item", "items", multiple=True, metavar="ID", help="Repeatable.  [default: every item]")
+@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="List similar users instead. Repeatable.")
+@length_option
+@among_option
+@exclude_option
+@table_output
+def similar(
+    model_file: str,
+    items: tuple[str, ...],
+    users: tuple[str, ...],
+    n: int,
+    among: str | None,
+    exclude: tuple[str, ...],
+    output: str | None,
+) -> None:
+    """List the items most like an item, or the users most like a user.
+
+    The score is the cosine of their factors.
+    """
+    import mcfast
+
+    if users and (items or among):
+        raise click.UsageError("--user lists users, and so goes with neither --item nor --among")
+    check_output(output, model_file, among, table=True)
+    model = mcfast.load(model_file)
+    side, find = ("user", model.similar_users) if users else ("item", model.similar_items)
+    ids = typed_ids(model, side, users or items) if users or items else None
+    show(find(ids, n, **_filters(model, side, among, exclude)), output)
