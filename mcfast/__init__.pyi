@@ -1,3 +1,4 @@
+from . import distributed as distributed
 from .data.datasets import fetch_movielens as fetch_movielens
 from .data.files import read_pairs as read_pairs
 from .data.files import read_ratings as read_ratings

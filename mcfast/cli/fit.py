@@ -16,18 +16,21 @@ Examples:
   mcfast fit ratings.csv -o films.mcfast --model als --rank 64 --reg 0.1
   mcfast fit plays.tsv -o music.mcfast --kind counts
   mcfast fit survey.xlsx -o survey.mcfast --wide --missing 99
+  mcfast fit parts/ -o shop.mcfast --scheduler tcp://127.0.0.1:8786
 """
 
 
 @click.command(cls=ModelCommand, epilog=_EXAMPLES)
-@click.argument("ratings_file", metavar="RATINGS", type=INPUT_FILE)
+@click.argument("ratings_file", metavar="RATINGS", type=click.Path())
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="Where to save the model.")
 @click.option("--no-ratings", is_flag=True, help="Leave the training ratings out of the saved model.")
+@click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster. RATINGS may then be a folder of parts.")
 @ratings_options
 def fit(
     ratings_file: str,
     output: str,
     no_ratings: bool,
+    scheduler: str | None,
     reading: dict[str, Any],
     model: str | None,
     parameters: dict[str, Any],
@@ -42,6 +45,9 @@ def fit(
 
     if output == "-":
         raise click.UsageError("a model is saved to a file: give its name with -o")
+    if scheduler is not None:
+        return _fit_on_cluster(ratings_file, output, scheduler, model, reading | parameters)
+    INPUT_FILE(ratings_file)
     check_output(output, ratings_file)
     kind = model and model_class(model).input_kind
     ratings = mcfast.read_ratings(ratings_file, **{"kind": kind, **reading})
@@ -52,6 +58,18 @@ def fit(
     contents = "without" if no_ratings else "with"
     say(f"Fitted {type(fitted).__name__} to {summary(ratings)} in {seconds:.2f} s.")
     say(f"Saved {output}, {contents} the training data.")
+
+
+def _fit_on_cluster(path: str, output: str, scheduler: str, model: str | None, options: dict[str, Any]) -> None:
+    from mcfast.distributed import fit_with_summary
+    from mcfast.distributed.parts import find_files
+
+    check_output(output, *map(str, find_files(path)))
+    start = time.perf_counter()
+    fitted, ratings = fit_with_summary(path, model, scheduler, **options)
+    say(f"Fitted {type(fitted).__name__} to {summary(ratings)} in {time.perf_counter() - start:.2f} s.")
+    fitted.save(output)
+    say(f"Saved {output}, without the training data.")
 
 
 def summary(ratings: Any) -> str:

@@ -1,14 +1,16 @@
 """The seam between the solvers and entries that are spread over a cluster.
 
 A solver reaches entries through the methods of `SparseRows`, through NumPy's element-wise functions and reductions,
-and through functions marked `@blockwise`. `mcfast.distributed` has stand-ins for `SparseRows` and for its arrays that
-run each of these where the blocks of rows are, so the same solver fits both.
+and through the functions here or marked `@blockwise`. `mcfast.distributed` has stand-ins for `SparseRows` and for its
+arrays that run each of these where the blocks of rows are, so the same solver fits both.
 """
 
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,6 +27,24 @@ class Spread:
 
     def run(self, function: Callable[..., Any], arguments: dict[Any, Any], plan: Plan) -> Any:
         raise NotImplementedError
+
+    def look_up_in(self, table: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def factorize(self) -> tuple[Any, np.ndarray]:
+        raise NotImplementedError
+
+
+def look_up(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`table[positions]`, with a position for each entry."""
+    return positions.look_up_in(table) if isinstance(positions, Spread) else table[positions]
+
+
+def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return (each entry's code, the distinct keys in order of appearance), as pandas does."""
+    import pandas as pd  # the kernels' callers import this module, and need no pandas
+
+    return keys.factorize() if isinstance(keys, Spread) else pd.factorize(keys)
 
 
 def blockwise(

@@ -15,6 +15,10 @@ SAMPLE_CELLS = 20_000
 _MAX_ROWS_ABOVE = 30
 
 
+class NoRows(ValueError):
+    """The file holds no data, which is no fault in one part of many."""
+
+
 class Row(NamedTuple):
     line: int  # where it begins, counting from 1
     cells: list[str]
@@ -44,7 +48,7 @@ def common_width(rows: Sequence[Row]) -> int:
 def find_layout(rows: list[Row], header: bool | None, expected: Expectation) -> Layout:
     """`rows` are the first that are not blank, trimmed. Rows are passed over only as comments, or above a header."""
     if not rows:
-        raise ValueError("the file is empty")
+        raise NoRows("the file is empty")
     sample = _Sample(rows, expected)
     at = None if header is False else sample.find_header(certain=bool(header))
     if at is None:
@@ -58,7 +62,7 @@ def find_layout(rows: list[Row], header: bool | None, expected: Expectation) -> 
         end += 1
     body = rows[end:]
     if not body:
-        raise ValueError("there are no rows below the header")
+        raise NoRows("there are no rows below the header")
     header_rows = [row.cells for row in rows[at:end]]
     header_rows[0] = [header_rows[0][0].removeprefix("# "), *header_rows[0][1:]]  # as NumPy writes a header
     n_names = _used_width(header_rows[0])

@@ -14,6 +14,7 @@ from mcfast.data.files.source import Bytes
 
 class ParquetSheet(Sheet):
     typed = True
+    row_groups: range | None = None  # to read only these
 
     def __init__(self, data: Bytes, options: FileOptions) -> None:
         self._file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
@@ -32,11 +33,14 @@ class ParquetSheet(Sheet):
 
     def read(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
         names = [self._stored[k] for k in positions]
-        table = self._file.read(names)
+        table = (
+            self._file.read(names) if self.row_groups is None else self._file.read_row_groups(self.row_groups, names)
+        )
         return [_simplified(table[name]) for name in names]
 
     def place(self, row: int) -> str:
-        return f"row {row + 1}"
+        groups_above = range(self.row_groups.start if self.row_groups else 0)
+        return f"row {sum(self._file.metadata.row_group(k).num_rows for k in groups_above) + row + 1}"
 
 
 def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:

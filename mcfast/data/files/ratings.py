@@ -71,10 +71,10 @@ def read_ratings(
     with open_file(path, options) as data:
         if is_matrix_market(data):
             return _from_matrix_market(data, rules)
-        with open_sheet(data, options, _expectation(given, wide)) as sheet:
+        with open_sheet(data, options, expectation(given, wide)) as sheet:
             if wide or (wide is None and looks_wide(sheet)):
                 return _from_wide(sheet, like, rules)
-            column = _read_roles(sheet, find_roles(sheet, given), like, options).get
+            column = read_roles(sheet, find_roles(sheet, given), like, options).get
             extras: dict[str, Any] = {"time": column("time"), "weight": column("weight")}
             return Ratings(column("user"), column("item"), column("value"), **extras, **rules)
 
@@ -93,8 +93,8 @@ def read_pairs(
     The parameters are those of `read_ratings`.
     """
     given = {"user": user, "item": item, "value": False, "time": time}
-    with open_file(path, options) as data, open_sheet(data, options, _expectation(given, wide=False)) as sheet:
-        columns = _read_roles(sheet, find_roles(sheet, given, values_optional=True), like, options)
+    with open_file(path, options) as data, open_sheet(data, options, expectation(given, wide=False)) as sheet:
+        columns = read_roles(sheet, find_roles(sheet, given, values_optional=True), like, options)
         for side in _SIDES:
             if (empty := np.asarray(pd.isna(columns[side]))).any():
                 raise RowError(int(empty.argmax()), f"the {side} id is empty")
@@ -128,7 +128,7 @@ def read_items(path: FilePath, like: Any) -> np.ndarray:
         return ids[~pd.isna(ids)]
 
 
-def _expectation(given: dict[str, ColumnChoice], wide: bool | None) -> Expectation:
+def expectation(given: dict[str, ColumnChoice], wide: bool | None) -> Expectation:
     return Expectation(wide, [name for name in given.values() if isinstance(name, str)])
 
 
@@ -136,7 +136,7 @@ def _known_ids(like: Any, side: str) -> np.ndarray | None:
     return None if like is None else getattr(like, f"{side}_ids" if isinstance(like, Ratings) else f"{side}_ids_")
 
 
-def _read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions) -> dict[str, Any]:
+def read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions) -> dict[str, Any]:
     date_format = options.get("date_format")
 
     def likely(role: str) -> pa.DataType:

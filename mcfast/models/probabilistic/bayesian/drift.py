@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from mcfast.data.blockwise import blockwise, factorize, look_up
 from mcfast.data.sparse import SparseRows
 from mcfast.models.form import Form, Side
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
@@ -43,11 +43,19 @@ def _widths(times: np.ndarray) -> list[tuple[str, float]]:
     return [*widths, ("all", span / _SHARED_PERIODS_A_SPAN)]
 
 
+@blockwise()
 def _keys(term: dict[str, Any], serials: np.ndarray, times: np.ndarray) -> np.ndarray:
     """One integer for each (owner, period); -1 where the time or the owner is unknown."""
     periods = np.floor(np.minimum(times, term["lasts_until"]) / term["width"]) - term["first_period"]
     valid = (periods >= 0) & (periods < 4 * _MAX_PERIODS) & (serials > 0)
     return np.where(valid, (serials.astype(np.int64) << 32) + np.where(valid, periods, 0).astype(np.int64), -1)
+
+
+@blockwise(per_row=("users",))
+def _residuals(
+    entries: SparseRows, users: Side, items: Side, rank: int, offset: float, n_jobs: int | None
+) -> np.ndarray:
+    return entries.values - Form(rank, users, items, offset).score(entries.rows(), entries.indices, n_jobs)
 
 
 class Periods:
@@ -59,7 +67,7 @@ class Periods:
         self.term: dict[str, Any] = {"owner": owner, "width": width, "lasts_until": lasts_until}
         self.term["first_period"] = float(np.floor(np.nanmin(times) / width))
         positions = entries.rows() if owner == "user" else entries.indices * (owner == "item")
-        codes, self.keys = pd.factorize(_keys(self.term, positions + 1, times))
+        codes, self.keys = factorize(_keys(self.term, positions + 1, times))
         # As a matrix whose columns are the periods, sums over periods are the usual kernels'.
         self.membership = replace(entries, indices=codes.astype(np.int32), n_columns=len(self.keys))
         self.weights = np.where(self.keys < 0, 0, self.membership.column_sums(entries.weights)).astype(np.float32)
@@ -79,7 +87,7 @@ class Periods:
             effects, determined = sums * inverse, self.weights @ inverse
             self.variance = max(effects @ effects / (determined + 1e-9), 1e-8)
         self.doubt = float(noise * determined / len(residuals))
-        residuals -= (effects - self.effects).astype(residuals.dtype)[self.membership.indices]
+        residuals -= look_up((effects - self.effects).astype(residuals.dtype), self.membership.indices)
         self.effects[:] = effects
 
     def saved(self) -> dict[str, Any]:
@@ -106,8 +114,8 @@ class TimedEvidence(Evidence):
         return super().update(side, own, other, prior_precisions, noise) + doubt * self.counts[side]
 
     def _left_by(self, form: Form) -> np.ndarray:
-        entries = self.entries["user"]
-        return (entries.values - form.score(entries.rows(), entries.indices, self.problem.n_jobs)).astype(self.dtype)
+        users, items, n_jobs = form.users, form.items, self.problem.n_jobs
+        return _residuals(self.entries["user"], users, items, form.rank, form.offset, n_jobs).astype(self.dtype)
 
     def learn(self, sweep: int, form: Form, noise: float) -> None:
         if sweep not in _LEARNING_SWEEPS or not self.periods:
@@ -153,16 +161,16 @@ def _fit_trend(left: SparseRows, other: Side, rank: int, seed: int, n_jobs: int 
     dtype, rows, timed = left.values.dtype, left.rows(), ~np.isnan(left.times)
     counts = left.row_sums(timed.astype(np.float32), n_jobs=n_jobs).clip(1)
     means = left.row_sums(np.nan_to_num(left.times), n_jobs=n_jobs) / counts
-    spread = np.sqrt(left.row_sums(np.nan_to_num(left.times - means[rows]) ** 2, n_jobs=n_jobs) / counts)
+    late = np.nan_to_num(left.times - look_up(means, rows))
+    spread = np.sqrt(left.row_sums(late**2, n_jobs=n_jobs) / counts)
     # A few minutes show no trend, however they are stretched.
     spans = np.column_stack([means, 1 / (spread + (np.median(spread) + 0.1 * spread.mean() or 1.0))])
-    lateness = (
-        np.nan_to_num((left.times - means[rows]) * spans[rows, 1]).clip(-_TREND_REACH, _TREND_REACH).astype(dtype)
-    )
-    lateness[np.abs(lateness) < 1e-3] = 0
+    lateness = np.clip(late * look_up(spans[:, 1], rows), -_TREND_REACH, _TREND_REACH).astype(dtype)
+    del late
+    lateness *= np.abs(lateness) >= 1e-3
     targets = np.divide(left.values, lateness, out=np.zeros_like(lateness), where=lateness != 0)
-    scaled = SparseRows(
-        left.indptr, left.indices, targets, left.n_columns, lateness**2 * (1 if left.weights is None else left.weights)
+    scaled = replace(
+        left, values=targets, weights=lateness**2 * (1 if left.weights is None else left.weights), times=None
     )
     other = replace(other, biases=np.zeros_like(other.biases))
 
@@ -176,10 +184,8 @@ def _fit_trend(left: SparseRows, other: Side, rank: int, seed: int, n_jobs: int 
     train, held_out = scaled.select(~drawn), scaled.select(drawn)
 
     def error(slopes: Side, rank: int) -> float:
-        form = Form(rank, slopes, other if rank else Side.zeros(len(other), 0, dtype))
-        return float(
-            np.sum(held_out.weights * (held_out.values - form.score(held_out.rows(), held_out.indices, n_jobs)) ** 2)
-        )
+        basis = other if rank else Side.zeros(len(other), 0, dtype)
+        return float(np.sum(held_out.weights * _residuals(held_out, slopes, basis, rank, 0.0, n_jobs) ** 2))
 
     errors = {
         (r, penalty): error(fitted(train, r, penalty), r) for r in sorted({0, rank}) for penalty in _TREND_PENALTIES

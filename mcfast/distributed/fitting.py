@@ -1,0 +1,69 @@
+"""`fit`."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import Any
+
+from distributed import Client
+
+from mcfast.data.files.options import FileOptions
+from mcfast.data.ratings import Ratings
+from mcfast.distributed.loading import load
+from mcfast.distributed.parts import ROLES, Rules, find_parts
+from mcfast.distributed.workers import connect
+from mcfast.models import model_class
+from mcfast.models.base import Model
+from mcfast.models.choice import DEFAULT_MODELS, as_model
+
+MODELS = ("ALS", "ImplicitALS", "BayesianMF")
+_READING = (*ROLES, *FileOptions.__annotations__)
+
+
+def fit(ratings: Any, model: str | Model | None = None, client: Client | str | None = None, **options: Any) -> Model:
+    """Fit a model to ratings that stay on a Dask cluster's workers. The result is that of `mcfast.fit`.
+
+    Parameters
+    ----------
+    ratings : a Dask DataFrame; or Parquet or CSV parts, as a folder, a pattern or one file, that every worker can read.
+    model : an `ALS`, `ImplicitALS` or `BayesianMF` to copy, or its name. By default, the best for the kind of data.
+    client : a Dask `Client`, or a scheduler's address. By default the current client, and with none a local cluster,
+        which listens on loopback and ends with the fit.
+    options : those of `read_ratings`, and the model's parameters.
+
+    The fitted model does not hold the ratings. `mcfast.distributed.recommend` makes lists without the seen items.
+    """
+    return fit_with_summary(ratings, model, client, **options)[0]
+
+
+def fit_with_summary(ratings: Any, model: Any, client: Any, **options: Any) -> tuple[Model, Ratings]:
+    """`fit`, and the ratings, of which only the sizes and ids can still be read."""
+    reading, rules = split_options(options)
+    chosen = None if model is None else _checked(model, options)
+    if chosen is not None:
+        rules = replace(rules, kind=rules.kind or chosen.input_kind)
+    parts = find_parts(ratings, reading)
+    with connect(client) as workers:
+        spread = load(workers, parts, rules)
+        fitted = (chosen or _checked(DEFAULT_MODELS[spread.kind], options)).fit(spread)
+    fitted._set_fitted(replace(fitted.fitted, ratings=None))
+    return fitted, spread
+
+
+def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], Rules]:
+    """Take what concerns the data out of `options`."""
+    if options.pop("wide", None):
+        raise ValueError("a cluster reads one rating a row, not a wide table")
+    reading = {name: options.pop(name) for name in _READING if name in options}
+    return reading, Rules(**{it.name: options.pop(it.name) for it in fields(Rules) if it.name in options})
+
+
+def _checked(model: str | Model, params: dict[str, Any]) -> Model:
+    """A copy of the model, refused before any data is read if it cannot be fitted."""
+    chosen = as_model(model, **params)
+    if type(chosen) not in map(model_class, MODELS):
+        raise ValueError(f"{type(chosen).__name__} does not run on a cluster; {', '.join(MODELS)} do")
+    chosen._check_parameters()
+    if getattr(chosen, "warm_start", False) and isinstance(model, Model) and model.__sklearn_is_fitted__():
+        chosen._set_fitted(model.fitted)
+    return chosen

@@ -1,0 +1,108 @@
+"""`recommend`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from mcfast._checks import check_number
+from mcfast.data.ids import IdIndex
+from mcfast.data.ratings import check_rules
+from mcfast.data.repeats import find_repeats
+from mcfast.data.sparse import SparseRows
+from mcfast.distributed.fitting import split_options
+from mcfast.distributed.parts import FilePart, FramePart, Rules, check_columns, find_parts
+from mcfast.errors import RowError
+from mcfast.models.base import Model
+from mcfast.models.lists import list_frame
+
+_USERS_A_PARTITION = 1_000_000
+
+
+def recommend(model: Model, ratings: Any, n: int = 10, **options: Any) -> dd.DataFrame:
+    """For each user in `ratings`, the `n` best items that the user has not rated there or in the model's own ratings.
+
+    `ratings` and `options` are as for `fit`. The result is a lazy Dask DataFrame of user, item, score and rank, as
+    `Model.recommend` gives, with each user's list in one partition and the users in no set order.
+    """
+    check_number("n", n, 1, integer=True)
+    users, items = model.fitted.user_index, model.fitted.item_index
+    reading, rules = split_options(options)
+    if options:
+        raise TypeError(f"recommend has no option {min(options)!r}")
+    rules = replace(rules, kind=rules.kind or model.input_kind)
+    check_rules(rules.kind or "ratings", rules.duplicates, rules.missing_ids)
+    parts = find_parts(ratings, reading)
+    if isinstance(parts[0], FilePart):  # ids in a file take the model's type, which a few of its ids show
+        known = {"user": _examples(users.labels), "item": _examples(items.labels)}
+        parts = [dask.delayed(replace(part, known_ids=known), traverse=False) for part in parts]
+
+    shared, checks = (dask.delayed(it, traverse=False, pure=False) for it in (model, rules))
+    seen = dd.from_delayed(
+        [dask.delayed(_seen)(part, k, shared, checks) for k, part in enumerate(parts)],
+        meta=_nothing_seen(model),
+        verify_meta=False,
+    )
+    groups = seen.shuffle("group", ignore_index=True, npartitions=max(len(parts), len(users) // _USERS_A_PARTITION))
+    return groups.map_partitions(_lists, shared, n, meta=_no_lists(model), enforce_metadata=False)
+
+
+def _examples(labels: np.ndarray) -> np.ndarray:
+    is_plain = labels.dtype.kind == "i" or pd.api.types.infer_dtype(labels) == "string"
+    return labels[:1] if is_plain else labels
+
+
+def _seen_frame(users: np.ndarray, positions: np.ndarray, items: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame({"user": pd.Series(users, dtype=users.dtype), "group": positions, "item": items}, copy=False)
+
+
+def _nothing_seen(model: Model) -> pd.DataFrame:
+    return _seen_frame(model.user_ids_[:0], np.empty(0, np.int32), np.empty(0, np.int32))
+
+
+def _no_lists(model: Model) -> pd.DataFrame:
+    """Cut from a list of one, since pandas tells a column's type from its cells."""
+    first = np.zeros((1, 1), np.int32)
+    return list_frame({"user": model.user_ids_}, "item", model.item_ids_, first, np.zeros((1, 1))).iloc[:0]
+
+
+def _seen(part: FilePart | FramePart, number: int, model: Model, rules: Rules) -> pd.DataFrame:
+    """Each row's user, the user's position and the position of the item that it rules out, or else -1."""
+    users, items = model.fitted.user_index, model.fitted.item_index
+    try:
+        with part.opened() as columns:
+            if not columns.by_role:
+                return _nothing_seen(model)
+            cells, _, _, usable = check_columns(columns.by_role, rules)
+    except RowError as error:
+        raise ValueError(f"partition {number}, {error}") from None
+    rows = cells.rows[usable]
+    seen = items.look_up(cells.items.labels, "item")[cells.columns[usable]]
+    if model.input_kind == "counts":
+        seen[cells.values[usable] == 0] = -1
+    return _seen_frame(cells.users.labels[rows], users.look_up(cells.users.labels, "user")[rows], seen)
+
+
+def _lists(frame: pd.DataFrame, model: Model, n: int) -> pd.DataFrame:
+    if frame.empty:
+        return _no_lists(model)
+    fitted = model.fitted
+    users, rows = IdIndex.encode(frame["user"])
+    ids = users.labels
+    positions, items = fitted.user_index.look_up(ids, "user"), frame["item"].to_numpy()
+    rows, items = rows[items >= 0], items[items >= 0]
+    if fitted.ratings is not None:
+        known = np.flatnonzero(positions >= 0)
+        trained = fitted.ratings.by_user.take_rows(positions[known])
+        rows, items = np.concatenate([rows, known[trained.rows()]]), np.concatenate([items, trained.indices])
+    seen = SparseRows.from_entries(rows, items, np.zeros(len(rows), np.float32), (len(ids), len(fitted.item_index)))
+    seen = seen.select(~find_repeats(seen))
+    best, scores = model._best_items(
+        fitted.form.users.take(positions), positions, n, seen, np.arange(len(ids), dtype=np.int32)
+    )
+    return list_frame({"user": ids}, "item", fitted.item_index.labels, best, scores)

@@ -1,0 +1,161 @@
+"""The input's files or partitions. Each is read and checked alone, by the code that reads for one machine."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet
+
+from mcfast.data.cells import as_numbers, as_times
+from mcfast.data.columns import rating_columns, role_of
+from mcfast.data.files.formats import open_file, open_sheet
+from mcfast.data.files.layout import NoRows
+from mcfast.data.files.options import FileOptions
+from mcfast.data.files.parquet import ParquetSheet
+from mcfast.data.files.ratings import expectation, read_roles
+from mcfast.data.files.roles import find_roles
+from mcfast.data.ids import IdIndex
+from mcfast.data.matrices import Cells
+from mcfast.data.row_checks import checked_rows, checked_scale
+
+ROLES = ("user", "item", "value", "time", "weight")
+_ROWS_A_PART = 4_000_000  # a larger Parquet file is read in runs of its row groups
+
+
+class Columns(NamedTuple):
+    by_role: dict[str, Any]  # empty if the part has no rows
+    names: dict[str, Hashable]
+    is_text: bool = False  # whether the ids' type is a guess from their spelling
+
+
+class FramePart(NamedTuple):
+    """A partition of a Dask DataFrame."""
+
+    frame: pd.DataFrame
+    names: dict[str, Hashable]
+
+    @contextmanager
+    def opened(self) -> Iterator[Columns]:
+        yield Columns({role: self.frame[name] for role, name in self.names.items() if len(self.frame)}, self.names)
+
+
+@dataclass(frozen=True)
+class FilePart:
+    path: str
+    given: dict[str, Any]  # the choice of column for each role
+    options: FileOptions
+    row_groups: range | None = None
+    known_ids: dict[str, np.ndarray] = field(default_factory=dict)  # for both sides or neither: ids of the type to take
+
+    @contextmanager
+    def opened(self) -> Iterator[Columns]:
+        """Errors of the block name the file and the line."""
+        like = SimpleNamespace(**{f"{side}_ids_": ids for side, ids in self.known_ids.items()})
+        with open_file(self.path, self.options) as data, ExitStack() as stack:
+            try:
+                sheet = stack.enter_context(open_sheet(data, self.options, expectation(self.given, wide=False)))
+            except NoRows:
+                sheet = None
+            if isinstance(sheet, ParquetSheet):
+                sheet.row_groups = self.row_groups
+            if sheet is None or not sheet.sample:
+                yield Columns({}, {})
+                return
+            roles = find_roles(sheet, self.given)
+            columns = read_roles(sheet, roles, like if self.known_ids else None, self.options)
+            yield Columns(columns, {role: sheet.names[k] for role, k in roles.items()}, not sheet.typed)
+
+
+def find_parts(ratings: Any, options: dict[str, Any]) -> list[Any]:
+    """`FilePart`s, or delayed `FramePart`s. `options` choose columns and say how to read files."""
+    given = {role: options.get(role) for role in ROLES}
+    of_files: Any = {name: option for name, option in options.items() if name not in ROLES}
+    if isinstance(ratings, str | os.PathLike):
+        return [FilePart(str(path), given, of_files, run) for path in find_files(ratings) for run in _runs(path)]
+    import dask.dataframe
+
+    if not isinstance(ratings, dask.dataframe.DataFrame):
+        raise TypeError(
+            f"expected a Dask DataFrame or a path to Parquet or CSV parts; got {type(ratings).__name__}. "
+            "Ratings that are in one process already need no cluster: use mcfast.fit"
+        )
+    if of_files:
+        raise TypeError(f"{min(of_files)}= says how to read a file, and this is a DataFrame")
+    names = rating_columns(list(ratings.columns), **given)
+    return [dask.delayed(FramePart)(frame, names) for frame in ratings[list(names.values())].to_delayed()]
+
+
+def find_files(path: str | os.PathLike[str]) -> list[Path]:
+    """A file, what a pattern matches, or a folder's files, less markers such as _SUCCESS. Part 9 comes before 10."""
+    if "://" in os.fspath(path):
+        raise ValueError(f"{path} is not a local path: read it with dask.dataframe.read_parquet or read_csv")
+    named = Path(path).expanduser().absolute()
+    roots = [named] if named.exists() else [Path(match) for match in glob.glob(str(named), recursive=True)]  # noqa: PTH207
+    files = {root for root in roots if root.is_file() and (root == named or not root.name.startswith(("_", ".")))}
+    for folder in filter(Path.is_dir, roots):
+        inside = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+        files |= {folder / file for file in inside if not any(name.startswith(("_", ".")) for name in file.parts)}
+    if not files:
+        raise FileNotFoundError(f"there are no files at {os.fspath(path)!r}")
+    for name in {name for file in files for name in file.parent.parts if "=" in name} - set(named.parts):
+        if role := role_of(name.partition("=")[0]):
+            raise ValueError(
+                f"the folder {name!r} holds the {role} in its name: read such parts with dask.dataframe.read_parquet"
+            )
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _runs(path: Path) -> list[range | None]:
+    """Runs of a large Parquet file's row groups; otherwise None for the whole file."""
+    if path.stat().st_size < _ROWS_A_PART // 4:
+        return [None]
+    try:
+        footer = pyarrow.parquet.read_metadata(path)
+    except pyarrow.ArrowInvalid:
+        return [None]
+    step = max(1, footer.num_row_groups * _ROWS_A_PART // (footer.num_rows or 1))
+    return [range(k, min(k + step, footer.num_row_groups)) for k in range(0, footer.num_row_groups or 1, step)]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The options of `Ratings`."""
+
+    kind: str | None = None
+    duplicates: str | None = None
+    missing_ids: str = "raise"
+    scale: tuple[float, float] | None = None
+
+    def kind_of(self, roles: Any) -> str:
+        return self.kind or ("ratings" if "value" in roles else "counts")
+
+
+class Checked(NamedTuple):
+    """A part's rows, by their positions among the part's own ids."""
+
+    cells: Cells
+    weights: np.ndarray | None
+    times: np.ndarray | None
+    usable: np.ndarray
+
+
+def check_columns(by_role: dict[str, Any], rules: Rules) -> Checked:
+    (users, rows), (items, columns) = IdIndex.encode(by_role["user"]), IdIndex.encode(by_role["item"])
+    values = as_numbers(by_role["value"], "value") if "value" in by_role else np.ones(len(rows), np.float32)
+    times = as_times(by_role["time"]) if "time" in by_role else None
+    weights = as_numbers(by_role["weight"], "weight") if "weight" in by_role else None
+    cells = Cells(users, items, rows, columns, values)
+    usable = checked_rows(cells, times, weights, rules.kind_of(by_role), rules.missing_ids)
+    if rules.scale is not None:
+        checked_scale(rules.scale, values)
+    return Checked(cells, weights, times, usable)

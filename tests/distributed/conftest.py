@@ -1,0 +1,11 @@
+import pytest
+from distributed import Client
+
+from mcfast.distributed.workers import local_cluster
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Three worker processes, and so three blocks. It is not the default client."""
+    with local_cluster(n_workers=3, threads_per_worker=1) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client

@@ -1,0 +1,79 @@
+"""Workers that die, the default cluster and the command line."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from click.testing import CliRunner
+from distributed import Client
+from samples import star_triples
+
+import mcfast
+from mcfast.cli.fit import fit as fit_command
+from mcfast.distributed.workers import Workers, local_cluster
+
+STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(), strict=True)))
+QUICK = {"rank": 20, "max_iter": 4, "tol": 0}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "parts").mkdir()
+    for k in range(4):
+        STARS[k::4].to_parquet(folder / f"{k}.parquet", index=False)
+    return folder
+
+
+def test_killing_workers_loses_nothing(folder, monkeypatch):
+    submit, turns, killed = Workers.submit, itertools.count(), []
+
+    def submit_and_kill(self, seat, function, *args, name=""):
+        future = submit(self, seat, function, *args, name=name)
+        # Once in the exchange by item, and once with a half sweep under way.
+        name = name or function.__name__
+        if (name == "transposed_block" and not killed) or (name == "solve_rows" and next(turns) == 10):
+            killed.append(victims.pop())
+            killed[-1].kill()
+        return future
+
+    with local_cluster(n_workers=3, threads_per_worker=1) as cluster, Client(cluster, set_as_default=False) as client:
+        victims = [psutil.Process(nanny.pid) for nanny in cluster.workers.values()]
+        undisturbed = mcfast.distributed.fit(folder, "als", client, **QUICK)
+        monkeypatch.setattr(Workers, "submit", submit_and_kill)
+        survivor = mcfast.distributed.fit(folder, "als", client, **QUICK)
+    assert len(killed) == 2
+    np.testing.assert_array_equal(survivor.predict(STARS), undisturbed.predict(STARS))
+
+
+def test_a_local_cluster_listens_on_loopback_only(client):
+    processes = [psutil.Process(), *(psutil.Process(nanny.pid) for nanny in client.cluster.workers.values())]
+    hosts = {it.laddr.ip for process in processes for it in process.net_connections() if it.status == "LISTEN"}
+    assert hosts == {"127.0.0.1"}
+
+
+def test_a_plain_script_gets_a_cluster_that_ends_with_the_fit(folder, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import multiprocessing, sys, dask.system\n"
+        "dask.system.CPU_COUNT = 2\n"
+        "import mcfast\n"
+        f"mcfast.distributed.fit(sys.argv[1], mcfast.ALS(**{QUICK})).save(sys.argv[2])\n"
+        "print(len(multiprocessing.active_children()))\n"
+    )
+    command = [sys.executable, script, folder, tmp_path / "model"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (done.returncode, done.stdout) == (0, "0\n"), done.stderr
+    expected = mcfast.ALS(**QUICK).fit(STARS).predict(STARS)
+    np.testing.assert_allclose(mcfast.load(tmp_path / "model").predict(STARS), expected, atol=1e-4)
+
+
+def test_the_command_line(client, folder, tmp_path):
+    options = ["--model", "als", "--rank", "20", "--max-iter", "4", "--tol", "0", "-o", str(tmp_path / "model")]
+    result = CliRunner().invoke(fit_command, [str(folder), "--scheduler", client.scheduler.address, *options])
+    assert result.exit_code == 0, result.output
+    assert f"{len(STARS):,} ratings" in result.output and "without the training data" in result.output
+    expected = mcfast.ALS(**QUICK).fit(STARS).predict(STARS)
+    np.testing.assert_allclose(mcfast.load(tmp_path / "model").predict(STARS), expected, atol=1e-4)

@@ -1,0 +1,103 @@
+"""A fit on a cluster is the fit on one machine."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from samples import count_triples, star_triples
+
+import mcfast
+from mcfast.distributed import blocks
+from mcfast.distributed.loading import load
+from mcfast.distributed.parts import Rules, find_parts
+from mcfast.distributed.workers import connect
+
+STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(), strict=True)))
+PLAYS = pd.DataFrame(dict(zip(("user", "item", "plays"), count_triples(), strict=True)))
+QUICK = {"rank": 4, "max_iter": 3, "tol": 0}
+
+
+def assert_same_fit(client, frame, model, n_partitions=4, data=None, **params):
+    data = data or {}
+    here = mcfast.fit(mcfast.Ratings.from_frame(frame, **data), model, **params)
+    there = mcfast.distributed.fit(dd.from_pandas(frame, n_partitions, sort=False), model, client, **data, **params)
+    assert type(there) is type(here) and there.fitted.ratings is None
+    assert (there.n_iter_, there.rank_, there.scale_) == (here.n_iter_, here.rank_, here.scale_)
+    np.testing.assert_array_equal(there.user_ids_, here.user_ids_, strict=True)
+    np.testing.assert_array_equal(there.item_ids_, here.item_ids_, strict=True)
+    pairs = np.repeat(here.user_ids_, len(here.item_ids_)), np.tile(here.item_ids_, len(here.user_ids_))
+    np.testing.assert_allclose(there.predict(*pairs), here.predict(*pairs), atol=1e-4, rtol=0)
+    columns = here.history_.columns.drop(["seconds", "change"])
+    pd.testing.assert_frame_equal(there.history_[columns], here.history_[columns], rtol=1e-4)
+    return here, there
+
+
+@pytest.mark.parametrize("model", ["ALS", "ImplicitALS", "BayesianMF"])
+def test_default_settings(client, model, tmp_path):
+    frame = PLAYS if model == "ImplicitALS" else STARS
+    _, there = assert_same_fit(client, frame, model, data={"kind": "counts"} if frame is PLAYS else None)
+    there.save(tmp_path / "model")
+    loaded = mcfast.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(frame), there.predict(frame))
+    with pytest.raises(ValueError, match="does not hold its training ratings"):
+        loaded.recommend()
+
+
+@pytest.mark.parametrize(("n_partitions", "entries_a_block"), [(1, 10**6), (2, 500), (29, 10**6), (7, 300)])
+def test_any_number_of_partitions_and_blocks(client, monkeypatch, n_partitions, entries_a_block):
+    monkeypatch.setattr(blocks, "_ENTRIES_A_BLOCK", entries_a_block)
+    monkeypatch.setattr(blocks, "_INLINE_BYTES", entries_a_block)
+    assert_same_fit(client, STARS, "ALS", n_partitions, **QUICK | {"rank": 20})
+
+
+@pytest.mark.parametrize("model", ["ALS", "BayesianMF", "ImplicitALS"])
+def test_weights_and_double_precision(client, model):
+    rng = np.random.default_rng(0)
+    frame = STARS.assign(rating=STARS.rating + rng.random(len(STARS)), w=rng.integers(0, 3, len(STARS)))
+    frame.loc[frame.user < 50, "w"] = 0  # a whole block
+    params = {"rank": 4, "tol": 1e-2} if model == "ALS" else QUICK
+    assert_same_fit(client, frame, model, data={"weight": "w"}, dtype="float64", **params)
+
+
+def test_times_are_modelled(client):
+    rng = np.random.default_rng(0)
+    days = rng.integers(0, 6, len(STARS))
+    moods, trends = rng.normal(0, 0.5, (120, 6)), rng.normal(0, 0.3, 120)
+    values = STARS.rating + moods[STARS.user, days] + trends[STARS.user] * days
+    frame = STARS.assign(rating=values, time=np.where(STARS.user < 45, np.nan, 1e9 + 40 * 86_400 * days))
+    here, there = assert_same_fit(client, frame, "BayesianMF", **QUICK)
+    np.testing.assert_allclose(there.predict(frame), here.predict(frame), atol=1e-4)
+    assert np.abs(there.predict(frame) - there.predict(frame.user, frame.item)).max() > 0.5
+
+
+def test_counts_choose_their_model_and_add_up(client):
+    clicks = pd.concat([PLAYS, PLAYS[PLAYS.user < 10]], ignore_index=True)[["user", "item"]]
+    assert isinstance(assert_same_fit(client, clicks, None, **QUICK)[1], mcfast.ImplicitALS)
+
+
+def test_fewer_users_than_workers_and_constant_values(client):
+    assert_same_fit(client, pd.DataFrame({"user": [5, 5], "item": [1, 2], "rating": 0.1}), "ALS", 2, **QUICK)
+
+
+def test_warm_start_resumes_and_the_given_model_is_left_alone(client):
+    model = mcfast.ALS(**QUICK, warm_start=True).fit(STARS)
+    before = model.predict(STARS)
+    there = mcfast.distributed.fit(dd.from_pandas(STARS, 2), model, client)
+    np.testing.assert_array_equal(model.predict(STARS), before)
+    np.testing.assert_allclose(there.predict(STARS), model.fit(STARS).predict(STARS), atol=1e-4)
+
+
+def test_other_models_and_bad_parameters_are_refused_before_reading():
+    with pytest.raises(ValueError, match="SGD does not run on a cluster"):
+        mcfast.distributed.fit("nowhere", mcfast.SGD())
+    with pytest.raises(ValueError, match="rank must be"):
+        mcfast.distributed.fit("nowhere", mcfast.ALS(rank=-1))
+
+
+def test_entries_stay_spread_evenly(client):
+    with connect(client) as workers:
+        entries = load(workers, find_parts(dd.from_pandas(STARS, 5), {}), Rules()).by_user
+        for side in (entries, entries.transposed()):
+            assert len(side) == len(STARS) and max(side.values.lengths) < 0.4 * len(STARS)
+            with pytest.raises(TypeError, match="spread over a cluster"):
+                np.asarray(side.values)
