@@ -38,15 +38,16 @@ def als(data: Split, parts: str, blas_folder: str, rank: int, max_iter: int, reg
     start = time.perf_counter()
     spark = _session(blas_folder)
     solver = ALS(rank=rank, maxIter=max_iter, regParam=reg, numUserBlocks=blocks, numItemBlocks=blocks, seed=0)
-    model = solver.fit(spark.read.parquet(parts))
+    ratings = spark.read.parquet(parts)
+    (mean,) = ratings.selectExpr("avg(rating)").first()  # with no biases, it does better on centred values
+    model = solver.fit(ratings.withColumn("rating", ratings.rating - mean))
     seconds = time.perf_counter() - start
 
     factors = [np.zeros((n, rank), np.float32) for n in data.shape]
     for array, frame in zip(factors, (model.userFactors, model.itemFactors), strict=True):
         table = frame.toArrow()
         array[table["id"].to_numpy()] = np.stack(table["features"].to_numpy())
-    predictions = dots(data.test, *factors)
-    predictions[predictions == 0] = data.train.values.mean()  # Spark knows no user or item without ratings
+    predictions = mean + dots(data.test, *factors)
     is_native = "JNI" in spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getName()
     name = f"Spark MLlib {pyspark.__version__} ({'OpenBLAS' if is_native else 'no native BLAS'})"
     return {"name": name, "seconds": seconds, "rmse": data.rmse(predictions)}

@@ -13,7 +13,7 @@ from distributed import Client
 from samples import star_triples
 
 import mcfast
-from mcfast.cli.fit import fit as fit_command
+from mcfast.cli import cli
 from mcfast.distributed.workers import Workers, local_cluster
 
 STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(), strict=True)))
@@ -72,7 +72,7 @@ def test_a_plain_script_gets_a_cluster_that_ends_with_the_fit(folder, tmp_path):
 
 def test_the_command_line(client, folder, tmp_path):
     options = ["--model", "als", "--rank", "20", "--max-iter", "4", "--tol", "0", "-o", str(tmp_path / "model")]
-    result = CliRunner().invoke(fit_command, [str(folder), "--scheduler", client.scheduler.address, *options])
+    result = CliRunner().invoke(cli, ["fit", str(folder), "--scheduler", client.scheduler.address, *options])
     assert result.exit_code == 0, result.output
     assert f"{len(STARS):,} ratings" in result.output and "without the training data" in result.output
     expected = mcfast.ALS(**QUICK).fit(STARS).predict(STARS)
