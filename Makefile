@@ -22,7 +22,7 @@ bench: .venv/built .venv/tools
 	$(BIN)/python -m bench $(JOBS)
 
 microbench: .venv/built .venv/tools
-	$(BIN)/python -m bench.micro
+	$(BIN)/python -m bench kernels
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -1,14 +1,81 @@
 """The default model.
 
-`mcfast.fit` with no arguments, timed from three arrays to the fitted model. myFM samples on one thread.
+`mcfast.fit` with no arguments, timed from three arrays to the fitted model. myFM samples on one thread. The defaults
+were chosen on validation shares of the training parts, never on these test splits. Unless a row says so, the model sees
+neither times nor side features.
 """
 
+import resource
 from collections.abc import Iterator
+from statistics import mean
+
+import numpy as np
+import pandas as pd
 
 from bench import data, tasks
 from bench.contestants import Ours, Peer
 from bench.jobs import job
 from bench.rows import Row, at_most, faster
+from bench.worker import Entries, Result, Split
+
+RATING_FILES = {
+    "MovieLens 100K": "ml-100k/u.data",
+    "MovieLens 1M": "ml-1m/ratings.dat*",
+    "MovieLens latest-small": "ml-latest-small/ratings.csv",
+    "MovieTweetings": "movietweetings-100k/ratings.dat*",
+    "Book-Crossing": "tables/book-crossing.csv",
+}
+
+
+def fit_and_peak(split: Split) -> Result:
+    return tasks.fit(split) | {"gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+
+
+def with_everything(_: None) -> Result:
+    import mcfast
+
+    train, test = (mcfast.read_ratings(data.data_file(f"ml-100k/u1.{part}")) for part in ("base", "test"))
+    users, items = (
+        pd.read_csv(data.data_file(f"ml-100k/u.{side}"), sep="|", header=None, index_col=0, encoding="latin-1")
+        for side in ("user", "item")
+    )
+    items[2] = pd.to_datetime(items[2], format="%d-%b-%Y")
+    model = mcfast.fit(train, user_features=users[[1, 2, 3]], item_features=items.drop(columns=[1, 3, 4]))
+    return mcfast.evaluate(model, test)
+
+
+def cost_of_noise(split: Split) -> Result:
+    import mcfast
+
+    rng = np.random.default_rng(0)
+    users, items = (
+        pd.DataFrame(rng.normal(size=(n, 20))).assign(label=rng.choice(list("abcdefgh"), n)) for n in split.shape
+    )
+    ratings, pairs = mcfast.Ratings(*split.train), split.test[:2]
+    plain, noisy = mcfast.fit(ratings), mcfast.fit(ratings, user_features=users, item_features=items)
+    return {"cost": split.rmse(noisy.predict(*pairs)) / split.rmse(plain.predict(*pairs)) - 1}
+
+
+def against_simpler_models(_: None, pattern: str) -> Result:
+    import mcfast
+
+    options = {"encoding": "latin-1", "duplicates": "last"} if "book" in pattern else {}
+    ratings = mcfast.read_ratings(data.data_file(pattern), time=False, **options)
+
+    def errors(ratings: mcfast.Ratings, seed: int, *models: str | None) -> list[float]:
+        train, test = ratings.split(0.1 if len(ratings) > 1000 else 0.2, seed)
+        return [mcfast.evaluate(mcfast.fit(train, model), test, unknown="baseline")["rmse"] for model in models]
+
+    train, test = ratings.split(0.1, 1)
+    predictions, deviations = mcfast.fit(train).predict(test, return_std=True)
+    entries = Entries(ratings.users, ratings.items, ratings.values)
+    samples = (np.random.default_rng(seed).choice(len(ratings), 250, replace=False) for seed in range(10))
+    small = [errors(mcfast.Ratings(*(array[rows] for array in entries)), 0, None, "baseline") for rows in samples]
+    return {
+        "errors": errors(ratings, 1, None, "als", "baseline"),
+        "coverage": float(np.mean(np.abs(predictions - test.values) <= 1.645 * deviations)),
+        "small": float(np.divide(*np.mean(small, axis=0))),
+    }
 
 
 @job
@@ -18,3 +85,38 @@ def bayesian_1m() -> Iterator[Row]:
     ours = Ours(tasks.fit, data.movielens_1m()).best_of(3)
     yield faster("Default fit, MovieLens 1M", ours, peer, times=20)
     yield at_most("RMSE, MovieLens 1M", ours["rmse"], 0.818)
+
+
+@job
+def bayesian_100k() -> Iterator[Row]:
+    """MovieLens 100K: ratings alone, with times and side features, and with features of pure noise."""
+    folds = [data.movielens_100k(fold) for fold in range(1, 6)]
+    rmse = mean(Ours(tasks.fit, fold).best_of()["rmse"] for fold in folds)
+    yield at_most("RMSE, MovieLens 100K, mean of u1 to u5", rmse, 0.879)
+    yield at_most("RMSE, u1 with times and side features", Ours(with_everything, None).best_of()["rmse"], 0.878)
+    cost = mean(Ours(cost_of_noise, fold).best_of()["cost"] for fold in folds)
+    yield at_most("RMSE added by 21 features of noise on each side", cost, 0.003, "{:.2%}")
+
+
+@job
+def bayesian_large() -> Iterator[Row]:
+    """Time and the whole process's peak memory on the large matrix."""
+    ours = Ours(fit_and_peak, data.large()).best_of()
+    yield at_most("Default fit, large matrix", ours["seconds"], 30, "{:.1f} s")._replace(
+        mcfast_quality=f"RMSE {ours['rmse']:.4f}"
+    )
+    yield at_most("Its peak memory", ours["gigabytes"], 1.5, "{:.2f} GB")
+
+
+@job
+def bayesian_everywhere() -> Iterator[Row]:
+    """On each set of ratings: against default ALS and Baseline, the coverage of its intervals, and tiny samples."""
+    for name, pattern in RATING_FILES.items():
+        data.data_file(pattern)
+        result = Ours(against_simpler_models, None, pattern=pattern).best_of()
+        ours, als, baseline = result["errors"]
+        row = at_most(f"RMSE, {name}", ours, min(als, baseline))
+        yield row._replace(peer="`ALS`, `Baseline`", peer_figure=f"{als:.4f}, {baseline:.4f}")
+        verdict = "met" if 0.87 <= result["coverage"] <= 0.93 else "short"
+        yield Row("Covered by 90% intervals", mcfast=f"{result['coverage']:.1%}", target="87% to 93%", verdict=verdict)
+        yield at_most("RMSE over `Baseline`'s, ten samples of 200 ratings", result["small"], 1.01, "{:.3f}")

@@ -1,8 +1,8 @@
 """Training SGD and ALS.
 
 All on the large matrix, in float32. Quality is the test RMSE after the same number of sweeps. The peers' penalties are
-the best of a search on that test set; mcfast's is its default. PyPI's LIBMF is not built with AVX, which would make it
-faster. rsparse fits biases, as mcfast does; LIBMF has none.
+the best of a search on that test set; mcfast's SGD has its default, and its ALS has rsparse's. PyPI's LIBMF is not
+built with AVX, which would make it faster. rsparse fits biases, as mcfast does; LIBMF has none.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,8 @@ def sgd_epoch(rank: int, epochs: int, times: float) -> Row:
 def als_sweep(solver: str, rank: int, sweeps: int, repeats: int, times: float) -> Row:
     settings = {"solver": solver, "rank": rank}
     peer = Peer("rsparse.als", data.large(), reg=RSPARSE_REG, **settings).sweep(1, sweeps, repeats)
-    ours = Ours(tasks.fit, data.large(), model="als", tol=0, **settings).sweep(1, sweeps, repeats)
+    reg = RSPARSE_REG / float(Split.load(data.large()).train.values.std())  # ours applies to standardised values
+    ours = Ours(tasks.fit, data.large(), model="als", reg=reg, tol=0, **settings).sweep(1, sweeps, repeats)
     method = {"cg": "CG", "cholesky": "Cholesky"}[solver]
     return faster(f"ALS sweep by {method}, rank {rank} ({sweeps} sweeps)", ours, peer, times)
 

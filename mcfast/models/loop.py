@@ -90,18 +90,16 @@ class Loop:
         Returns the errors up to the best sweep, and whether the search ended before `max_iter`.
         """
         errors: list[float] = []
-        mark, idle, warm_ups = math.inf, 0, 0
+        mark, idle, best = math.inf, 0, 0
         for sweep, _ in self._watch(sweeps, self.max_iter, f"{self.name} (validating)"):
             errors.append(error(sweep.form))
             if not sweep.is_answer:
-                warm_ups += 1
-            elif errors[-1] < mark - self.tol:
-                mark, idle = errors[-1], 0
+                continue
+            if errors[-1] < mark - self.tol:
+                mark, idle, best = errors[-1], 0, len(errors)
             elif sweep.may_stop and (idle := idle + 1) >= patience:
                 break
-        return errors[: warm_ups + int(np.argmin(errors[warm_ups:])) + 1], idle >= patience or len(
-            errors
-        ) < self.max_iter
+        return errors[: best or None], idle >= patience or len(errors) < self.max_iter
 
     def stop_early(
         self,

@@ -111,7 +111,7 @@ class SGD(PenalisedFactors):
             while True:
                 rate = first_rate / 2**back_offs / math.hypot(1, 1.5 * epoch / _HALF_RATE_EPOCH)
                 shift = int(rng.integers(grid.n_bands))
-                # Zero is a local minimum under L1, so L1 takes over from L2 only once the factors have had time to grow.
+                # Zero is a local minimum under L1, so L1 takes over from L2 only once the factors have grown.
                 l1_ratio = self.l1_ratio * min(1, (epoch + 1) / min(_L1_EPOCH, self.max_iter / 2)) ** 2
                 mean_error = descent.epoch(rate, reg * (1 - l1_ratio), reg * l1_ratio / 2, shift) / total_weight
                 if mean_error < 2 * mean_square:

@@ -1,0 +1,89 @@
+"""Tables with gaps.
+
+`mcfast.complete` against scikit-learn's `KNNImputer` and `IterativeImputer` at their defaults, which both get
+standardised columns. Cells are hidden at random; the error is their RMSE in column standard deviations, and the ratio
+is to the better peer's. `IterativeImputer` takes hours on thousands of columns, so NCI60 is cut to its first 300 genes
+and the stock returns to the first 100 stocks.
+"""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bench import data
+from bench.contestants import Ours
+from bench.jobs import job
+from bench.rows import Row, at_least, at_most, duration
+from bench.worker import Result, best_time
+
+TABLES = ("wine", "breast_cancer", "digits", "pbc", "Khan", "NCI60", "stock returns")
+HIDDEN = (0.1, 0.4, 0.7)
+FILES = {
+    "pbc": "tables/pbc.csv",
+    "Khan": "gene-expression/khan.csv.gz",
+    "NCI60": "gene-expression/nci60.csv.gz",
+    "stock returns": "stocks/sp500_prices.csv.gz",
+}
+
+
+def load(name: str) -> np.ndarray:
+    from sklearn import datasets
+
+    if name not in FILES:
+        table = getattr(datasets, f"load_{name}")().data
+        return table[:, table.std(axis=0) > 0]
+    frame = pd.read_csv(data.data_file(FILES[name]), skiprows=[1] if name == "Khan" else None)
+    table = frame.drop(columns=["rownames", "id"], errors="ignore").select_dtypes("number").to_numpy(float)
+    return np.diff(np.log(table[:, :100]), axis=0) if name == "stock returns" else table[:, :300]
+
+
+def three_imputers(_: None, name: str, share: float) -> Result:
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer, KNNImputer
+
+    import mcfast
+
+    whole = load(name)
+    hidden = (np.random.default_rng(0).random(whole.shape) < share) & ~np.isnan(whole)
+    table = np.where(hidden, np.nan, whole)
+    means, units = np.nanmean(table, axis=0), np.nanstd(table, axis=0)
+    units[units == 0] = 1
+    imputers = {
+        "mcfast": lambda: mcfast.complete(table),
+        "neighbours": lambda: KNNImputer().fit_transform((table - means) / units) * units + means,
+        "iterative": lambda: IterativeImputer().fit_transform((table - means) / units) * units + means,
+    }
+    result = {}
+    for imputer, fill in imputers.items():
+        with warnings.catch_warnings(action="ignore"):
+            filled, seconds = best_time(fill, 3 if imputer == "mcfast" or table.shape[1] < 40 else 1)
+        errors = ((filled - whole) / np.nanstd(whole, axis=0))[hidden]
+        result[imputer] = {"error": float(np.sqrt(np.mean(errors**2))), "seconds": seconds}
+    return result
+
+
+@job
+def real_tables() -> Iterator[Row]:
+    """Seven tables with 10% to 70% hidden."""
+    for pattern in FILES.values():
+        data.data_file(pattern)
+    cases = [{"name": name, "share": share} for name in TABLES for share in HIDDEN]
+    errors, speeds = [], []
+    for case, result in zip(cases, Ours(three_imputers, None).results(cases), strict=True):
+        ours, neighbours, iterative = result.values()
+        errors.append(ours["error"] / min(neighbours["error"], iterative["error"]))
+        speeds.append(iterative["seconds"] / ours["seconds"])
+        yield Row(
+            f"{case['name']}, {case['share']:.0%} hidden",
+            "`IterativeImputer`",
+            duration(iterative),
+            duration(ours),
+            f"{iterative['error']:.3f} (`KNNImputer` {neighbours['error']:.3f})",
+            f"{ours['error']:.3f}",
+            f"{speeds[-1]:.1f}x",
+        )
+    yield at_most("Error over the better peer's, on average", float(np.mean(errors)), 0.95, "{:.3f}")
+    yield at_most("The same, at worst", max(errors), 1.05, "{:.3f}")
+    yield at_least("Speed over `IterativeImputer`'s, at worst", min(speeds), 5, "{:.1f}x")
