@@ -109,16 +109,22 @@ class Loop:
         seed: int,
         patience: int = 3,
         measure: Callable[[SparseRows, int | None], Callable[[Form], float]] = held_out_error,
+        rival: Callable[[Problem], Sweep] | None = None,
     ) -> Fit:
         """Find the best number of sweeps on a held-out share, then make that many on all entries.
 
-        With `tol=0`, or too few entries to hold any out, this is `run`.
+        With `tol=0`, or too few entries to hold any out, this is `run`. A `rival` gives a simpler answer in one step,
+        which stands unless the solver beats it.
         """
         parts = problem.hold_out(share, seed) if self.tol else None
         if parts is None:
             return self.run(solver(problem, False))
-        errors, converged = self.validate(solver(parts[0], True), measure(parts[1], problem.n_jobs), patience)
-        del parts  # before the full problem takes its memory
+        error_of = measure(parts[1], problem.n_jobs)
+        to_beat = error_of(rival(parts[0]).form) if rival else math.inf
+        errors, converged = self.validate(solver(parts[0], True), error_of, patience)
+        del parts, error_of  # before the full problem takes its memory
+        if rival and converged and errors[-1] > to_beat - self.tol:
+            errors, solver = [to_beat], lambda whole, _: iter([rival(whole)])
         history = []
         for (sweep, row), error in zip(
             self._watch(solver(problem, True), len(errors), self.name), errors, strict=False

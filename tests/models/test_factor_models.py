@@ -123,7 +123,7 @@ def test_clipping_follows_the_scale():
 
 def test_scoring_mostly_unknown_pairs_is_refused():
     users, items, values = star_triples()
-    model, strangers = Baseline().fit(stars()), Ratings(users + 100, items, values)
+    model, strangers = Baseline().fit(stars()), Ratings(users + 120, items, values)
     with pytest.raises(ValueError, match="unknown to the model"):
         mcfast.evaluate(model, strangers)
     assert mcfast.evaluate(model, strangers, unknown="baseline")["rmse"] > 0

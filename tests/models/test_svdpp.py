@@ -26,7 +26,7 @@ def test_ends_near_a_stationary_point_of_korens_objective(weighted, rank, monkey
     weights = 1.0 + weighted * ((users + items) % 2)
     extra = np.random.default_rng(0).integers(60, size=(300, 2))
     model = mcfast.SVDpp(
-        rank, 0.1, implicit_reg=0.5, learning_rate=0.15, biases=False, max_iter=3000, tol=0, dtype="float64"
+        rank, 0.1, implicit_reg=0.5, learning_rate=0.04, biases=False, max_iter=3000, tol=0, dtype="float64"
     )
     model.fit(Ratings(users, items, values - 3, weight=weights if weighted else None), implicit=extra)
 

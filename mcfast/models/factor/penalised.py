@@ -21,7 +21,7 @@ from mcfast.models.parameters import draw_seed
 from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 
-_LEAST_SHARE = 1e-5
+_LEAST_SHARE, _PROHIBITIVE = 1e-5, 100.0
 
 
 @dataclass
@@ -73,9 +73,17 @@ class PenalisedFactors(Model):
             bias_penalties = start.bias_penalties
             return sweeps(part, start)
 
+        def biases_alone(part: Problem) -> Sweep:
+            """The answer under a penalty too large for any factor. On very sparse data, it is the one to beat."""
+            nonlocal bias_penalties
+            start = self._start(part, seed, False, None)
+            bias_penalties, start.form.items.rows[:] = start.bias_penalties, 0
+            return Sweep(start.form, 0.0, {"reg": _PROHIBITIVE * self._penalty_unit(part)})
+
         # Warm factors have seen the entries that would be held out.
         share = self.validation_fraction if warm is None else 0
-        fit = self._loop().stop_early(solver, problem, share, seed, self._patience)
+        rival = biases_alone if self.biases and self.reg == "auto" else None
+        fit = self._loop().stop_early(solver, problem, share, seed, self._patience, rival=rival)
         if not self.biases:
             fit.form.use_average_for_unknown(problem.user_weights, problem.item_weights)
         fit.form.rescale(problem.unit, problem.offset)

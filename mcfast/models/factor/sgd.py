@@ -64,7 +64,7 @@ class SGD(PenalisedFactors):
         learning_rate: float = 0.06,
         biases: bool = True,
         bias_reg: float | str = "auto",
-        max_iter: int = 500,
+        max_iter: int = 3000,
         tol: float = 1e-4,
         validation_fraction: float = 0.1,
         warm_start: bool = False,

@@ -54,7 +54,7 @@ class SVDpp(SGD):
         learning_rate: float = 0.06,
         biases: bool = True,
         bias_reg: float | str = "auto",
-        max_iter: int = 500,
+        max_iter: int = 3000,
         tol: float = 1e-4,
         validation_fraction: float = 0.1,
         dtype: DTypeLike = "float32",
@@ -100,8 +100,10 @@ class SVDpp(SGD):
             return self._descend(problem, start, descent)
 
         fit = self._solve_by(sweeps, ratings)
-        extras = fit.form.items.extras
-        extras["implicit"] = extras["implicit"][:, : self.rank] * math.sqrt(fit.attributes["unit_"])
+        extras = fit.form.items.extras  # where the biases alone did best, all factors are zero and there are no p_j
+        extras["implicit"] = extras.get("implicit", fit.form.items.rows)[:, : self.rank] * math.sqrt(
+            fit.attributes["unit_"]
+        )
         return fit
 
     def _has_context(self) -> bool:
