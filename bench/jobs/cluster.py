@@ -4,7 +4,7 @@ A local cluster of worker processes shares the two cores with its scheduler and 
 with OpenBLAS, Kryo and two blocks a side. A cold start includes starting the cluster or Spark and, for mcfast, every
 import; a warm fit follows another in the same process. Traffic is all that crosses the loopback interface in a sweep.
 
-The 100 million ratings, of a million users and 50,000 items, are fitted by 8 workers with ALS at its defaults but for
+The 100 million ratings, of a million users and 50,000 items, are fitted by 12 workers with ALS at its defaults but for
 `max_iter=3`. Memory is the peak resident set, libraries included. "Held" counts each copy of a rating, whether it is
 sorted by user, by item or on its way, after every task. [Fitting on a cluster](../distributed.md) has the formulas.
 """
@@ -27,10 +27,11 @@ from bench.contestants import Ours, Peer
 from bench.environments import ROOT, Unavailable, interpreter
 from bench.jobs import job
 from bench.jobs.resources import peak_bytes
-from bench.rows import Row, faster
+from bench.rows import Row, at_most, duration, faster
 from bench.worker import THREADS, Result, Split, timed
 
 _SWEEPS = {"rank": 32, "max_iter": 10}
+_ROW_BYTES = 132  # 32 factors and a bias
 
 
 def _write(folder: str, number: int, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> None:
@@ -152,7 +153,7 @@ def dask_100m() -> Iterator[Row]:
     _need_linux()
     with tempfile.TemporaryDirectory(prefix="mcfast-") as folder:
         write_generated(folder, 100_000_000, 1_000_000, 50_000)
-        found = Ours(fit_generated, None, parts=folder, n_workers=8).best_of()
+        found = Ours(fit_generated, None, parts=folder, n_workers=12).best_of()
     quality = f"held-out RMSE {found['validation']:.3f}"
     yield Row(f"Fit of {found['ratings']:,} ratings", mcfast=duration(found), mcfast_quality=quality)
     yield at_most("The largest share that a worker held", found["held"] / found["ratings"], 0.5, "{:.0%}")
