@@ -11,13 +11,13 @@ from libc.string cimport memset
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
 from elementary cimport exponential, logarithm
 from vectors cimport (
-    LANES, LINE, add_multiple, address, clear, flush_subnormals, four_dots, greater, load, prefetch_row, real,
+    LANES, LINE, add_four, add_multiple, address, clear, flush_subnormals, four_dots, greater, load, prefetch_row, real,
     restore_subnormals, round_up, splat, store, total, vec,
 )
 
 cdef enum:
-    RUN = 64  # entries whose quotients and logarithms are taken together, while their items are in the cache
-    HELD_LINES = 4  # a user's sums stay in registers up to this width
+    RUN = 256  # entries whose logarithms are taken together
+    AHEAD = 16
 
 
 cdef struct Job:
@@ -73,16 +73,15 @@ cdef double step_block(
     cdef unsigned mode = flush_subnormals()
     cdef double log_likelihood = 0
     cdef int64_t user
-    cdef real held[HELD_LINES * LINE]
     if n_sums:
         memset(item_sums, 0, n_sums * sizeof(real))
     for user in range(first, last):
         if job.gaussian:
             log_likelihood += visit_user(&job, user, item_sums, scratch, scratch + job.width, job.width)
         elif job.width == LINE:
-            log_likelihood += visit_user(&job, user, item_sums, held, NULL, LINE)
+            log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, LINE)
         elif job.width == 2 * LINE:
-            log_likelihood += visit_user(&job, user, item_sums, held, NULL, 2 * LINE)
+            log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, 2 * LINE)
         else:
             log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, job.width)
     restore_subnormals(mode)
@@ -96,30 +95,23 @@ cdef inline double visit_user(
     cdef real* x = job.users + user * width
     cdef int64_t first = job.indptr[user], end = job.indptr[user + 1], n, j
     cdef const real* weights = job.values if densities == NULL else job.weights
-    cdef real chances[RUN + LINE]
-    cdef real shares[RUN + LINE]
-    cdef vec logs, chance
+    cdef real chances[RUN]
     cdef double log_likelihood = 0
     clear(own_sums, width)
     while first < end:
         n = min(<int64_t>RUN, end - first)
-        for j in range(n):
-            shares[j] = 1 if weights == NULL else weights[first + j]
-        store(shares + n, splat(0))
         if densities == NULL:
-            count_chances(job, first, n, x, item_sums, chances, width)
+            for j in range(n // 4):
+                add_counts(job, first + 4 * j, 4, x, item_sums, own_sums, chances + 4 * j, width)
+            if n % 4:
+                add_counts(job, first + n - n % 4, n % 4, x, item_sums, own_sums, chances + n - n % 4, width)
         else:
             for j in range(n):
-                chances[j] = add_rating(job, first + j, shares[j], x, item_sums, own_sums, densities, width)
-        store(chances + n, splat(1))
-        logs = splat(0)
-        for j in range(round_up(n, LANES) // LANES):
-            chance = greater(load(chances + j * LANES), splat(<real>1e-30))
-            logs = logs + load(shares + j * LANES) * logarithm(chance)
-            store(shares + j * LANES, load(shares + j * LANES) / chance)
-        log_likelihood += total(logs)
-        if densities == NULL:
-            add_counts(job, first, n, shares, x, item_sums, own_sums, width)
+                chances[j] = add_rating(
+                    job, first + j, <real>1 if weights == NULL else weights[first + j], x, item_sums, own_sums,
+                    densities, width,
+                )
+        log_likelihood += sum_of_logarithms(chances, weights if weights == NULL else weights + first, n)
         first += n
     if job.update_users:
         for j in range(width // LANES):
@@ -127,28 +119,47 @@ cdef inline double visit_user(
     return log_likelihood
 
 
-cdef inline void count_chances(
-    const Job* job, int64_t first, int64_t n, const real* x, const real* item_sums, real* chances, int64_t width
-) noexcept nogil:
-    cdef const real* rows[4]
-    cdef int64_t group, j, k
-    for group in range((n + 3) // 4):
-        for j in range(4):
-            k = first + min(4 * group + j, n - 1)
-            rows[j] = job.items + job.indices[k] * width
-        four_dots(x, rows, width, chances + 4 * group)
+cdef inline real sum_of_logarithms(real* chances, const real* weights, int64_t n) noexcept nogil:
+    """`chances` has room up to a whole number of vectors."""
+    cdef real last_weights[LINE]
+    cdef vec logs, sums = splat(0)
+    cdef int64_t v, j, whole = n // LANES * LANES
+    for j in range(LANES):
+        last_weights[j] = weights[whole + j] if weights != NULL and whole + j < n else <real>0
+    for j in range(n, round_up(n, LANES)):
+        chances[j] = 1
+    for v in range(round_up(n, LANES) // LANES):
+        logs = logarithm(greater(load(chances + v * LANES), splat(<real>1e-30)))
+        if weights != NULL:
+            logs = logs * load(weights + v * LANES if v * LANES < whole else last_weights)
+        sums = sums + logs
+    return total(sums)
 
 
 cdef inline void add_counts(
-    const Job* job, int64_t first, int64_t n, const real* shares, const real* x, real* item_sums, real* own_sums,
-    int64_t width,
+    const Job* job, int64_t k, int64_t n, const real* x, real* item_sums, real* own_sums, real* chances, int64_t width
 ) noexcept nogil:
-    cdef int64_t j, at
-    for j in range(n):
-        at = job.indices[first + j] * width
-        add_multiple(own_sums, shares[j], job.items + at, width)
-        if item_sums != NULL:
-            add_multiple(item_sums + at, shares[j], x, width)
+    """Up to four entries from the k-th on."""
+    cdef const real* rows[4]
+    cdef int64_t starts[4]
+    cdef real shares[4]
+    cdef int64_t j
+    for j in range(4):
+        starts[j] = job.indices[k + min(j, n - 1)] * width
+        rows[j] = job.items + starts[j]
+        shares[j] = job.values[k + j] if j < n else <real>0
+    if k + AHEAD + 4 <= job.n_entries:
+        for j in range(4):
+            prefetch_row(job.items + job.indices[k + AHEAD + j] * width, width)
+            if item_sums != NULL:
+                prefetch_row(item_sums + job.indices[k + AHEAD + j] * width, width)
+    four_dots(x, rows, width, chances)
+    for j in range(4):
+        shares[j] /= chances[j] + <real>1e-30
+    add_four(own_sums, shares, rows, width)
+    if item_sums != NULL:
+        for j in range(n):
+            add_multiple(item_sums + starts[j], shares[j], x, width)
 
 
 cdef inline real add_rating(

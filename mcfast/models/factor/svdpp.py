@@ -155,10 +155,9 @@ class ImplicitDescent(Descent):
         self, by_user: SparseRows, by_item: SparseRows, implicit_reg: float, problem: Problem, grid: Grid, start: Start
     ) -> None:
         super().__init__(problem, grid, start)
-        self.by_user, self.n_jobs, dtype = by_user, problem.n_jobs, problem.dtype
+        self.by_user, self.by_item, self.n_jobs, dtype = by_user, by_item, problem.n_jobs, problem.dtype
         self.weights = problem.user_weights.astype(dtype)
-        self.by_item = by_item.with_values(by_item.values * self.weights[by_item.indices])
-        diagonal = by_item.row_sums(by_item.values * self.by_item.values, n_jobs=self.n_jobs)
+        diagonal = by_item.row_sums(None, problem.user_weights / np.maximum(by_user.counts, 1), self.n_jobs)
         self.penalty = float(implicit_reg * diagonal.sum() / np.count_nonzero(diagonal))
         self.preconditioner = (1 / (diagonal + self.penalty)).astype(dtype)[:, None]
         self.follow = np.where(self.weights > 0, _FOLLOW, 1).astype(dtype)[:, None]
@@ -173,7 +172,9 @@ class ImplicitDescent(Descent):
 
     def _step_implicit(self) -> None:
         users = self.form.users.rows
-        descent = multiply(self.by_item, np.subtract(users, self.user_centres, out=self.own), self.n_jobs)
+        np.subtract(users, self.user_centres, out=self.own)
+        self.own *= self.weights[:, None]
+        descent = multiply(self.by_item, self.own, self.n_jobs)
         descent -= self.penalty * self.implicit
         direction = self.preconditioner * descent
         moves = multiply(self.by_user, direction, self.n_jobs)
