@@ -2,7 +2,7 @@
 
 Sweeps are timed on the large matrix, whose ratings stand in for counts. Their quality is the recall of the top 10, or
 the training log-likelihood, after the same number of sweeps. All three libraries' implicit ALS minimises the same
-objective: a confidence of 1 + the count, and a penalty of 150 on every row.
+objective: a confidence of 1 + the count, and a penalty of 50 on every row.
 
 Lists are judged by NDCG@10 among all unseen items, on a random fifth of the pairs. `implicit` is tuned on an eighth of
 the training pairs: its confidence, alpha, penalty and rank, one at a time. Last.fm is from Cantador, Brusilovsky and
@@ -28,7 +28,7 @@ from bench.jobs import job
 from bench.rows import Row, at_least, faster
 from bench.worker import Entries, Result, Split, log_likelihood, recall, timed
 
-REG = 150.0
+REG = 50.0  # weak enough that all factors stay in use
 PAPERS_OBJECTIVE = {"reg": REG, "confidence": "linear", "alpha": 1.0, "balance": 0.0, "scale_reg": False}
 
 
