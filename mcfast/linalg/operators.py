@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mcfast._checks import check_memory
 from mcfast._kernels import layout, threads
@@ -126,6 +127,13 @@ class Pattern:
         """The entries themselves, with their values and weights."""
         weights = None if self.entries.weights is None else self.transpose(self.entries.weights).values
         return replace(self.transpose(self.entries.values), weights=weights)
+
+    def astype(self, dtype: DTypeLike) -> Pattern:
+        if self.entries.values.dtype == dtype:
+            return self
+        pattern = Pattern(self.entries.standardized(0.0, 1.0, dtype), self.n_jobs)
+        vars(pattern)["_places"] = self._places
+        return pattern
 
     def transpose(self, values: np.ndarray) -> SparseRows:
         moved = np.empty_like(values)

@@ -34,6 +34,7 @@ class Shrinkage:
         self.block: np.ndarray | None = None  # the last right vectors, spare ones included
         self.width = _STEP
         self.capped = False
+        self.cut_off = 0.0  # how far the largest value that the cap excludes is above the threshold, as a share of it
         self._was_exact = False
         self.complete = True  # false if the last result may lack values above the threshold that no cap excludes
 
@@ -68,6 +69,7 @@ class Shrinkage:
         above = int(np.count_nonzero(found.values > threshold))
         kept = min(above, self.rank or size)
         self.capped = kept < above
+        self.cut_off = float(found.values[kept]) / threshold - 1 if self.capped and threshold else 0.0
         self.complete = self._was_exact or kept < found.rank or found.rank == size
         if self.complete:
             self.width = _width_for(kept)
@@ -81,7 +83,11 @@ class Shrinkage:
         vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=0), np.finfo(vectors.dtype).tiny)
         rest = [] if self.block is None else [self.block[:, replacing:]]
         self.block = np.hstack([vectors, *rest])
-        self.width = max(self.width, _width_for(vectors.shape[1]))
+        self.make_room(vectors.shape[1])
+
+    def make_room(self, rank: int) -> None:
+        """Let the next call find this many values."""
+        self.width = max(self.width, _width_for(min(rank, self.rank or rank)))
 
     def add(self, vector: np.ndarray, position: int) -> None:
         """Put one more likely right vector into the block."""

@@ -46,6 +46,6 @@ def fill_block(
     """`width` columns: those of `start`, and then random ones."""
     known = np.empty((length, 0), dtype) if start is None else start[:, :width]
     if known.shape[1] == width:
-        return known
+        return known.astype(dtype, copy=False)
     fresh = rng.random((length, width - known.shape[1]), np.float32) - 0.5
     return np.hstack([known, fresh], dtype=dtype)

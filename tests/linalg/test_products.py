@@ -48,6 +48,16 @@ def test_residuals(dtype, width, weighted):
     close(residual_product(entries, left, right)[0], (weights * difference) @ right, dtype)
 
 
+@every_dtype
+def test_residuals_with_biases(dtype):
+    entries, dense, seen = sample(dtype)
+    rng = np.random.default_rng(0)
+    left, right = (rng.standard_normal((n, 3)) for n in dense.shape)
+    rows, columns = (rng.standard_normal(n).astype(dtype) for n in dense.shape)
+    expected = dense - left @ right.T - rows[:, None] - columns
+    close(residuals(entries, left, right, biases=(rows, columns))[0], expected[seen], dtype)
+
+
 def test_operator_matches_its_dense_form():
     entries, dense, _ = sample(np.float64)
     rng = np.random.default_rng(0)

@@ -107,3 +107,14 @@ def test_a_file_without_ratings_does_not_give_them_away(tmp_path):
 def test_impossible_boxes(options, message):
     with pytest.raises(ValueError, match=message):
         BoxLowRank(**options).fit(TABLE)
+
+
+def test_bounds_follow_their_cells_through_an_update():
+    rows, columns = np.nonzero(SEEN)
+    model = BoxLowRank(3, max_iter=3, tol=0, **BOXES["by cell"]).fit(Ratings(2 * rows, 2 * columns, TABLE[SEEN]))
+    found = model.update(Ratings([1, 1, 4], [0, 3, 3], [5.0, 1.0, 2.0])).to_dense()
+    old = found[np.ix_(model.user_ids_ % 2 == 0, model.item_ids_ % 2 == 0)]
+    assert (old >= BOXES["by cell"]["lower"]).all() and (old <= BOXES["by cell"]["upper"]).all()
+    model = BoxLowRank(3, max_iter=3, tol=0, **BOXES["delta"]).fit(TABLE)
+    with pytest.raises(ValueError, match="the value 7 is more than delta"):
+        model.update(Ratings([0], [0], [7.0]))

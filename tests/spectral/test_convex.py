@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mcfast
 from mcfast import ADMM, PFBS, Ratings, SoftImpute
+from mcfast.data.synthetic import low_rank_sample
 
 SOLVERS = [("SoftImpute", {}), ("SoftImpute", {"solver": "svd"}), ("PFBS", {}), ("APG", {}), ("FPC", {}), ("ADMM", {})]
 every_solver = pytest.mark.parametrize(("name", "options"), SOLVERS)
@@ -101,6 +102,8 @@ def test_positive_semi_definite(svd):
     assert_allclose(found, found.T, atol=1e-14)
     assert np.linalg.eigvalsh(found).min() > -1e-13
     assert ADMM(REG, constraint="psd", rank=1).fit(table).rank_ == 1
+    with pytest.raises(ValueError, match="would break constraint"):
+        model.update(Ratings([0], [1], [1.0]))
 
 
 def test_impossible_requests():
@@ -132,6 +135,15 @@ def test_a_value_just_above_the_penalty_is_found(name, options):
     values = np.linalg.svd(table, compute_uv=False)
     model = mcfast.fit(table, name, reg=0.98 * values[0], biases=False, tol=1e-5, **options)
     assert model.rank_ == np.count_nonzero(values > 0.98 * values[0])
+
+
+@pytest.mark.parametrize("name", ["SoftImpute", "APG", "FPC"])
+def test_a_small_penalty_on_many_entries(name):
+    sample = low_rank_sample((500, 400), 5, density=0.3)
+    model = mcfast.fit(sample.observed, name, reg=0.01, biases=False, gap=1e-4)
+    assert model.user_factors_.dtype == np.float64
+    assert model.rank_ == 5
+    assert sample.relative_error(model.user_factors_, model.item_factors_) < 1e-4
 
 
 def test_the_path_matches_cold_fits_and_auto_picks_near_its_best():

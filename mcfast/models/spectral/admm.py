@@ -14,10 +14,11 @@ from mcfast.data.ratings import Ratings
 from mcfast.linalg.operators import Operator, Pattern, Sum
 from mcfast.linalg.shrinkage import Shrinkage
 from mcfast.linalg.violations import find
+from mcfast.models.form import Form
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.spectral.clipped import Clipped
-from mcfast.models.spectral.constraints import NonNegative, SemiDefinite, positive_part, symmetric_part
+from mcfast.models.spectral.constraints import NonNegative, SemiDefinite, shrink_to_psd
 from mcfast.models.spectral.convex import NuclearNormModel
 from mcfast.models.spectral.objective import Objective, Point, Step
 
@@ -114,17 +115,20 @@ class ADMM(NuclearNormModel, Clipped):
     def _path_steps(self, point: Point, reg: float, shrink: Shrinkage) -> Iterator[Step]:
         return self._steps(point, reg, shrink) if self.constraint else super()._path_steps(point, reg, shrink)
 
+    def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:
+        if self.constraint == "psd":
+            raise ValueError("refitting single rows would break constraint='psd': fit again, with warm_start=True")
+        return super()._extras_after_update(form, ratings, sources)
+
     def _steps(self, point: Point, reg: float, shrink: Shrinkage) -> Iterator[Step]:
         objective, entries = point.objective, point.objective.entries
         weights = 1.0 if entries.weights is None else entries.weights
-        # Off the entries 1 / rho acts as a step length, and the density is the curvature that such a step meets.
-        usual = math.sqrt(len(entries) / math.prod(entries.shape)) * float(np.mean(weights)) / 4
+        # Off the entries 1 / rho acts as a step length, so the sparser they are, the smaller rho can be.
+        usual = math.sqrt(len(entries) / math.prod(entries.shape)) * objective.lipschitz / 4
         rho = usual if isinstance(self.rho, str) else self.rho
         # `ahead` is Y - R and `dual` is Z, on the entries. Elsewhere both are zero, unless a constraint acts there.
         dual = point.errors * (point.low_rank.rank > 0)
         outside = _Violations(objective) if isinstance(objective, NonNegative) else None
-        if self.constraint == "psd":
-            shrink.rank = None  # negative eigenvalues take up places, so the cap comes after they are gone
         moved, next_change = 0.0, 5
         for count in itertools.count(1):
             ahead = (point.errors - dual) / (weights + rho)
@@ -134,17 +138,13 @@ class ADMM(NuclearNormModel, Clipped):
             dual = dual + self.step * rho * ahead
             stepped = objective.pattern.operator(ahead + dual / rho, *point.factors)
             if self.constraint == "psd":
-                shrunk = shrink.track(symmetric_part(stepped), reg / rho, patience=moved)
-                low_rank = positive_part(shrunk, None)
-                shrink.capped, low_rank = (
-                    low_rank.rank > (self.rank or math.inf),
-                    low_rank.leading(self.rank or low_rank.rank),
-                )
+                low_rank = shrink_to_psd(stepped, reg / rho, shrink, self.rank, moved)
             else:
                 operator = stepped if outside is None else Sum(stepped, outside.pull(rho))
                 low_rank = shrink.track(operator, reg / rho, patience=moved)
             moved = low_rank.distance(*point.factors)
             point = objective.with_best_biases(Point(objective, low_rank, point.biases))
+
             primal = float(np.linalg.norm((weights + rho) * ahead))
             if outside is not None:
                 primal = math.hypot(primal, (objective.lipschitz + rho) * outside.size)
@@ -155,7 +155,7 @@ class ADMM(NuclearNormModel, Clipped):
             if isinstance(self.rho, str) and unbalanced and count >= next_change:
                 rho *= _RHO_FACTOR if primal > rho * moved else 1 / _RHO_FACTOR
                 rho = min(max(rho, usual / 100), 100 * objective.lipschitz)
-                next_change = count + 2 + count // 10  # ever more rarely, so that the method's guarantee holds
+                next_change = count + 2 + count // 10  # ever more rarely, so that the steps can settle
 
 
 class _Violations:

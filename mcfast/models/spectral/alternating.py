@@ -20,37 +20,57 @@ from mcfast.models.ridge import solve_rows
 from mcfast.models.spectral.objective import Objective, Point, Step
 
 _CG_STEPS = 2
+_ROOM = 20  # spare vectors while the rank grows: finding the new directions is then what takes the steps
+_RELAXATION = 1.7  # each regression overshoots by this factor; any below 2 still descends
 _CONTINUATION = 0.5
+_MANY_ENTRIES = 50_000
+_SINGLE_TOL, _SINGLE_ROUNDING = 1.5e-3, 2e-5  # single precision ends at this share of the penalty's gradient, or of R
 
 
 def alternating_steps(point: Point, reg: float, shrink: Shrinkage) -> Iterator[Step]:
     objective = point.objective
     # From zero, a small penalty would let in far more directions than the optimum has.
     stage = reg if point.low_rank.rank else max(reg, _CONTINUATION * objective.first.bound)
+    # While the steps are far longer than its rounding errors, single precision makes them in half the time.
+    current = objective.single_precision if len(objective.entries) >= _MANY_ENTRIES else objective
     while True:
-        step = alternating_step(point, stage, shrink, objective.entries, objective.pattern.by_column)
-        point = step.point
-        yield step._replace(final=stage == reg)
-        if step.gradient < stage * math.sqrt(point.low_rank.rank + 1):
+        step = alternating_step(
+            point.within(current), stage, shrink, current.entries, current.pattern.by_column, _RELAXATION
+        )
+        point, values = step.point, step.point.low_rank.values
+        yield step._replace(point=point.within(objective), final=stage == reg)
+        gradient_size = stage * math.sqrt(len(values) + 1)
+        if step.gradient < gradient_size:
             stage = max(reg, _CONTINUATION * stage)
+        rounding = _SINGLE_ROUNDING * objective.lipschitz * float(np.linalg.norm(values))
+        if step.gradient < max(rounding, _SINGLE_TOL * gradient_size) and (len(values) or stage == reg):
+            current = objective
 
 
-def alternating_step(point: Point, reg: float, shrink: Shrinkage, by_user: SparseRows, by_item: SparseRows) -> Step:
+def alternating_step(
+    point: Point, reg: float, shrink: Shrinkage, by_user: SparseRows, by_item: SparseRows, relaxation: float = 1.0
+) -> Step:
     """One step towards the values of `by_user` and `by_item`. Its `value` bounds the new point's F from above."""
     objective: Objective = point.objective
     form, biases, n_jobs = point.form(), point.biases, objective.n_jobs
     user_penalty, item_penalty = objective.bias_penalties or (None, None)
     if form.rank or biases is not None:
         options: dict[str, Any] = {"cg_steps": _CG_STEPS if form.rank else 0, "n_jobs": n_jobs}
-        solve_rows(by_user, form.users, form.items, form.rank, reg, bias_penalty=user_penalty, **options)
-        solve_rows(by_item, form.items, form.users, form.rank, reg, bias_penalty=item_penalty, **options)
+        halves = (by_user, form.users, form.items, user_penalty), (by_item, form.items, form.users, item_penalty)
+        for entries, side, other, penalty in halves:
+            before = side.rows.copy(), side.biases.copy()
+            solve_rows(entries, side, other, form.rank, reg, bias_penalty=penalty, **options)
+            for new, old in zip((side.rows, side.biases), before, strict=True):
+                old -= new  # in place: new += (relaxation - 1) * (new - old)
+                old *= relaxation - 1
+                new -= old
     left, right, bias_gradient = form.user_factors, form.item_factors, 0.0
     if biases is not None:
         biases = objective.balanced((form.users.biases, form.items.biases))
     errors, squares = residuals(by_user, form.users.rows, form.items.rows, n_jobs, biases)
     if biases is not None:
         bias_gradient = float(np.linalg.norm(by_user.row_sums(errors, n_jobs=n_jobs) - user_penalty * biases[0]))
-    norms = float(np.vdot(form.users.rows, form.users.rows) + np.vdot(form.items.rows, form.items.rows))
+    norms = sum(float(np.einsum("ij,ij->i", rows, rows).sum(dtype=np.float64)) for rows in (left, right))
     value = (squares + reg * norms + objective.bias_penalty(biases)) / 2
 
     length = 1 / objective.lipschitz
@@ -58,4 +78,7 @@ def alternating_step(point: Point, reg: float, shrink: Shrinkage, by_user: Spars
     if form.rank:
         shrink.suggest(right, replacing=form.rank)
     low_rank = shrink.track(objective.pattern.operator(errors, left, right), length * reg)
-    return Step(Point(objective, low_rank, biases, bias_gradient), value, low_rank.distance(left, right) / length)
+    moved = low_rank.distance(left, right)
+    if low_rank.rank > form.rank:
+        shrink.make_room(low_rank.rank + _ROOM)
+    return Step(Point(objective, low_rank, biases, bias_gradient), value, moved / length)

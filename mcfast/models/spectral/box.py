@@ -15,7 +15,7 @@ from mcfast.linalg.operators import Operator, Pattern, SparsePlusLowRank, Sum
 from mcfast.linalg.products import scores
 from mcfast.linalg.shrinkage import METHODS, Shrinkage
 from mcfast.linalg.violations import Box, find
-from mcfast.models.form import Side
+from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, relative_change
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
@@ -103,14 +103,16 @@ class BoxLowRank(RecoveryModel, Clipped):
         lower, upper = self._bounds(problem.source)
         return Box(lower / problem.unit, upper / problem.unit, problem.shape[1], problem.dtype)
 
-    def _solve(self, ratings: Ratings) -> Fit:
-        entries = ratings.by_user
-        lower, upper = self._bounds(entries)
+    def _check_delta(self, entries: SparseRows, lower: np.ndarray, upper: np.ndarray) -> None:
         if self.delta is not None:
             low, high = _at(lower, entries.rows(), entries.indices), _at(upper, entries.rows(), entries.indices)
             if (outside := (entries.values + self.delta < low) | (entries.values - self.delta > high)).any():
                 value = entries.values[outside][0]
                 raise ValueError(f"the box is empty: the value {value:g} is more than delta={self.delta:g} outside it")
+
+    def _solve(self, ratings: Ratings) -> Fit:
+        lower, upper = self._bounds(ratings.by_user)
+        self._check_delta(ratings.by_user, lower, upper)
         fit = super()._solve(ratings)
         fit.form.extras = {"lower": lower, "upper": upper}
         fit.attributes["objective_"] = fit.history[-1]["objective"]
@@ -157,7 +159,8 @@ class BoxLowRank(RecoveryModel, Clipped):
             truncated = shrink(answer, 0.0, _SLACK * (moved or norm / 100))
             moved, (left, right), before = truncated.distance(left, right), truncated.factors(), value
             answer, value, residual = project(left, right, pull)
-            change = min(relative_change(before, value), residual)
+            # An exact fit never stops falling by the same share, and is done once it is close.
+            change = min(relative_change(before, value), residual * norm / math.sqrt(len(entries)))
             yield Iterate(left, right, residual, change, {"objective": value * problem.unit * problem.unit})
 
     def _range(self) -> tuple[float, float] | None:
@@ -167,9 +170,20 @@ class BoxLowRank(RecoveryModel, Clipped):
     def _best_items(
         self, users: Side, positions: np.ndarray, n: int, seen: SparseRows | None, seen_rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        # Y differs from the clipped X on the entries, so lists that hold them cannot take the short cut.
-        best_items = super(Clipped, self)._best_items if seen is None else super()._best_items
-        return best_items(users, positions, n, seen, seen_rows)
+        # Y differs from the clipped X on the entries, so only lists without them can take the short cut.
+        if seen is self._entries() or positions.max(initial=-1) < 0:
+            return super()._best_items(users, positions, n, seen, seen_rows)
+        return self._best_among(users, positions, n, seen, seen_rows, None)
+
+    def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:
+        bounds, entries = {}, ratings.by_user
+        for name, widest in (("lower", np.min), ("upper", np.max)):
+            bound = form.extras[name]
+            if isinstance(getattr(self, name), str):
+                bound = np.full((1, 1), widest(entries.values), np.float64)
+            bounds[name] = np.atleast_2d(_at(bound, sources["user"][:, None], sources["item"], widest))
+        self._check_delta(entries, **bounds)
+        return bounds
 
     def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         fitted, entries = self.fitted.form.score(users, items, self.n_jobs), self._entries()
@@ -225,13 +239,13 @@ def _bound(name: str, given: Any, shape: tuple[int, int], auto: float, none: flo
 
 
 def _at(bound: np.ndarray, users: np.ndarray, items: np.ndarray, widest: Callable[..., Any] = np.min) -> Any:
-    """A bound at these positions. An id that it does not cover gets the widest bound of its row or column."""
+    """A bound at these positions. An unknown id gets the widest bound of its row or column."""
     indices = []
     for axis, positions in enumerate((users, items)):
         size = bound.shape[axis]
-        if size > 1 and (uncovered := (positions < 0) | (positions >= size)).any():
+        if size > 1 and (unknown := positions < 0).any():
             bound = np.concatenate([bound, widest(bound, axis=axis, keepdims=True)], axis)
-            positions = np.where(uncovered, size, positions)
+            positions = np.where(unknown, size, positions)
         indices.append(positions if size > 1 else 0)
     return bound[tuple(indices)]
 

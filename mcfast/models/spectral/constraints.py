@@ -6,6 +6,7 @@ import numpy as np
 
 from mcfast.linalg.lanczos import Largest, largest_eigenvalue, largest_singular_value
 from mcfast.linalg.operators import Operator, SparsePlusLowRank, Sum
+from mcfast.linalg.shrinkage import Shrinkage
 from mcfast.linalg.tall import SVD
 from mcfast.linalg.violations import Box
 from mcfast.models.spectral.objective import Objective, Point
@@ -53,10 +54,15 @@ def symmetric_part(operator: SparsePlusLowRank) -> Operator:
     return Sum(first, SparsePlusLowRank(by_column, by_row, n_jobs=operator.n_jobs))
 
 
-def positive_part(symmetric: SVD, rank: int | None) -> SVD:
-    """The projection on the PSD cone. After D_t, this completes the projection of M - t I."""
-    small = (symmetric.right.T @ symmetric.left) * symmetric.values
+def shrink_to_psd(
+    operator: SparsePlusLowRank, threshold: float, shrink: Shrinkage, rank: int | None, patience: float
+) -> SVD:
+    """The projection of sym(operator) - threshold I on the PSD cone: the positive part of D_threshold's result."""
+    shrink.rank = None  # negative eigenvalues take up places, so the cap comes after they are gone
+    shrunk = shrink.track(symmetric_part(operator), threshold, patience)
+    small = (shrunk.right.T @ shrunk.left) * shrunk.values
     values, vectors = np.linalg.eigh((small + small.T) / 2)
-    kept = np.flatnonzero(values > 0)[::-1][:rank]
-    basis = symmetric.right @ vectors[:, kept]
-    return SVD(basis, values[kept], basis)
+    positive = np.flatnonzero(values > 0)[::-1]
+    shrink.capped = rank is not None and len(positive) > rank
+    basis = shrunk.right @ vectors[:, positive[:rank]]
+    return SVD(basis, values[positive[:rank]], basis)

@@ -32,6 +32,7 @@ from mcfast.models.spectral.path import choose_reg
 from mcfast.models.spectral.recovery import NO_FORM
 
 _ROUGH_TOL, _ROUGH_STEPS = 0.02, 100  # for the penalties along the path
+_MOST_LEEWAY = 20
 
 SHARED_PARAMETERS = """
     reg : the nuclear norm's weight lambda, in the data's units. "auto" picks it on held-out entries; `reg_` holds it,
@@ -160,7 +161,7 @@ class NuclearNormModel(Model):
             objective, lambda part: self._objective(part, seed), self._roughly, self.validation_fraction, seed
         )
         if choice.start is not None:
-            origin = Point(objective, choice.start.low_rank, choice.start.biases)
+            origin = choice.start.within(objective)
         return self._roughly(origin, choice.reg), choice.reg, choice.path
 
     def _roughly(self, start: Point, reg: float) -> Point:
@@ -205,8 +206,10 @@ class Run:
             self.point, self._checked, self._change = step.point, None, relative_gradient(step, self.reg)
             unit = step.point.objective.problem.unit
             metrics = {"objective": step.value * unit * unit, "rank": step.point.low_rank.rank}
-            accepted = False
-            if step.final and self.shrink.complete and self.tol and self._change <= check_below and count >= next_check:
+            # Under a cap, the last steps only trade near-equal directions for those that it cuts off.
+            leeway = min(1 + 100 * self.shrink.cut_off, _MOST_LEEWAY) if self.gap is None else 1
+            settled, accepted = step.final and self.shrink.complete and self._change <= leeway * check_below, False
+            if settled and self.tol and count >= next_check:
                 accepted, next_check = self._accepts(), count + 1 + count // 10
                 metrics["gap"] = self.certificate().gap
             yield Sweep(NO_FORM, self._change, metrics, may_stop=accepted)
@@ -216,7 +219,7 @@ class Run:
         if self.gap is not None and certificate.gap <= self.gap:
             return True
         if self.shrink.capped:
-            return self._change <= min(self.tol, self.gap or 1.0)
+            return self.gap is None or self._change <= min(self.tol, self.gap)
         # Power steps can overlook a value that has just crossed the threshold.
         excess = certificate.largest.beyond / self.reg - 1
         if rank != self.shrink.rank and excess > 3 * max(self._change, min(self.tol, self.gap or 1.0)) * math.sqrt(

@@ -16,7 +16,7 @@ from mcfast.linalg.svd import fill_block
 from mcfast.linalg.tall import gram, orthonormal
 from mcfast.models.parameters import Rule, number
 from mcfast.models.problem import Problem
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, norm_of
+from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, highest_telling_rank, norm_of
 
 _LARGEST_START = 128
 _SHARP_DROP = 2.0  # one ratio of neighbouring pivots, over the mean of the others
@@ -65,7 +65,7 @@ class LMaFit(RecoveryModel):
     def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
         entries, norm, rng = problem.by_user, norm_of(problem.by_user), np.random.default_rng(seed)
         (m, n), pattern, estimate = problem.shape, Pattern(entries, self.n_jobs), isinstance(self.rank, str)
-        most = min(m, n) if isinstance(self.rank, str) else min(self.rank, m, n)
+        most = highest_telling_rank(problem) if isinstance(self.rank, str) else min(self.rank, m, n)
         density = len(entries) / (m * n)
 
         def evaluate(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -104,7 +104,7 @@ class LMaFit(RecoveryModel):
             # A short step says little about progress: on sparse data only a share `density` of it takes effect.
             progress = (1 - ratio) / min(1.0, weight * density)
             rank = left.shape[1]
-            stalled = rank == most and progress < self.tol
+            stalled = rank == most and age > 2 and progress < (_STALL if estimate else self.tol)
             yield Iterate(left, right, residual, 0.0 if stalled else residual, {"weight": weight})
             if not estimate:
                 continue

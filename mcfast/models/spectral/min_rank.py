@@ -12,19 +12,20 @@ from numpy.typing import DTypeLike
 
 from mcfast.data.ratings import Ratings
 from mcfast.linalg.operators import Pattern
-from mcfast.linalg.products import residuals
+from mcfast.linalg.products import residuals, scores
 from mcfast.linalg.svd import randomized_svd
 from mcfast.linalg.tall import SVD
 from mcfast.models.loop import Fit, Sweep
 from mcfast.models.parameters import Rule, draw_seed, number
 from mcfast.models.problem import Problem
 from mcfast.models.spectral.gauss_newton import GaussNewton
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, norm_of
+from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, highest_telling_rank, norm_of
 
 _STALL = 0.01  # a residual that falls by less than this share in a step asks for a higher rank
 _PRIOR_WEIGHT, _LEAST_WEIGHT = 0.5, 1e-6  # of the ridge penalties
 _NEGLIGIBLE = 1e-3  # a singular value, as a share of the norm of the errors
-_FEW_ENTRIES = 300  # too few to tell noise from rank
+_TRUSTED_SPARE = 0.5  # with a smaller share of the entries to spare, cross-validation is too hopeful to pick a rank
+_FEW_ENTRIES = 50
 
 
 class MinRank(RecoveryModel):
@@ -76,97 +77,105 @@ class MinRank(RecoveryModel):
 
 
 class _Search:
+    result: Iterate  # the answer, after each of the sweeps
+    low_rank: SVD
+    errors: np.ndarray
+
     def __init__(self, problem: Problem, cap: int | None, tol: float, patience: int | None, seed: int) -> None:
         self.problem, self.entries, self.norm = problem, problem.by_user, norm_of(problem.by_user)
         self.pattern = Pattern(self.entries, problem.n_jobs)
         self.solver, self.rng = GaussNewton(self.pattern), np.random.default_rng(seed)
-        self.most = min(cap or math.inf, *problem.shape)
         self.floor = 30 * float(np.finfo(problem.dtype).eps)
         self.tol = tol and max(tol, self.floor)
-        self.patience = math.inf if patience is None or len(self.entries) < _FEW_ENTRIES else patience
-        self.gave_up = False
+        # A table with no gaps, or with very few entries, has nothing to generalise to or from.
+        must_match = len(self.entries) < _FEW_ENTRIES or len(self.entries) == math.prod(problem.shape)
+        self.patience = None if must_match else patience
+        self.most = min(cap or math.inf, highest_telling_rank(problem) if self.patience else min(problem.shape))
+        self.weight, self.gave_up = _PRIOR_WEIGHT, False
 
     def sweeps(self) -> Iterator[Sweep]:
-        """`result` is the answer after each."""
-        low_rank = SVD.zero(self.problem.shape, self.problem.dtype)
-        errors, best = self._measure(low_rank)
-        self.result, best_score, idle, weight, grow = best, math.inf, 0, _PRIOR_WEIGHT, True
-        if not errors.any():
-            yield best.sweep(True)
+        self._move_to(SVD.zero(self.problem.shape, self.problem.dtype))
+        if not self.errors.any():
+            yield self.result.sweep(True)
+            return
+        best, best_score, idle = self.result, math.inf, 0
         while True:
-            before, rank = self.result.residual, low_rank.rank
-            if grow:
-                low_rank = self._grown(low_rank, errors)
-            low_rank = self._pruned(self.solver.step(low_rank, self._penalties(low_rank.values, weight)))
-            errors, self.result = self._measure(low_rank)
+            rank = self.low_rank.rank
+            yield from self._descend(self._grown() if rank < self.most else self.low_rank)
             if self.result.residual < self.tol:
-                # A row with barely enough entries is still far off here. The last steps are few, and mend it.
-                fitted = not self.floor < self.result.residual < 0.9 * before
-                if fitted:
-                    self.result = self._simplest(low_rank)
-                grow, weight = False, max(weight / 10, _LEAST_WEIGHT)
-                yield self.result.sweep(fitted)
-                continue
-            stalled = self.result.residual > (1 - _STALL) * before and (not grow or low_rank.rank <= rank)
-            grow = low_rank.rank == 0 or (stalled and low_rank.rank < self.most)
-            if stalled:
-                spare = 1 - freedom(low_rank.rank, self.problem) / len(self.entries)
-                score = self.result.residual / spare if spare > 0 else math.inf
-                idle += 1
-                if score < (1 - _STALL / 10) * best_score:
-                    best, best_score, idle = self.result, score, 0
-                elif self.patience == math.inf:
-                    weight /= 2
-                capped = low_rank.rank == self.most and weight < _LEAST_WEIGHT
-                if self.tol and (idle >= self.patience or capped):
-                    self.result, self.gave_up = self.result if capped else best, True
-            yield self.result.sweep(self.gave_up)
+                yield from self._polish()
+                return
+            spare = 1 - freedom(self.low_rank.rank, self.problem) / len(self.entries)
+            score, idle = self.result.residual / spare if spare > 0 else math.inf, idle + 1
+            if score < (1 - _STALL / 10) * best_score or not best.left.size:
+                best_score, idle = score, 0
+                if spare > _TRUSTED_SPARE or not best.left.size:
+                    best = self.result
+            if self.low_rank.rank <= rank and not self.patience:  # the penalty has left no room for the new factor
+                self.weight = max(self.weight / 2, _LEAST_WEIGHT)
+            exhausted = self.low_rank.rank == self.most and self.weight == _LEAST_WEIGHT
+            if self.tol and (exhausted or idle == self.patience):
+                self.result, self.gave_up = best if self.patience else self.result, True
+                yield self.result.sweep(True)
+                return
 
-    def _measure(self, low_rank: SVD) -> tuple[np.ndarray, Iterate]:
+    def _descend(self, start: SVD) -> Iterator[Sweep]:
+        """Steps at one rank, until they fit the entries or stall."""
+        self._step(start)
+        while True:
+            yield self.result.sweep(False)
+            before = self.result.residual
+            if before < self.tol or not self.low_rank.rank:
+                return
+            self._step(self.low_rank)
+            if self.result.residual > (1 - _STALL) * before:
+                yield self.result.sweep(False)
+                return
+
+    def _polish(self) -> Iterator[Sweep]:
+        """A row with barely enough entries is still far off when the residual meets `tol`. A few more steps mend it."""
+        while True:
+            before, self.weight = self.result.residual, max(self.weight / 10, _LEAST_WEIGHT)
+            self._step(self.low_rank)
+            if not self.floor < self.result.residual < 0.9 * before:
+                break
+            yield self.result.sweep(False)
+        fitted = self.result
+        while self.result.residual < self.tol:  # is the last factor needed?
+            fitted = self.result
+            if self.low_rank.rank <= 1:
+                break
+            self._step(self.low_rank.leading(self.low_rank.rank - 1))
+        self.result = fitted
+        yield fitted.sweep(True)
+
+    def _step(self, start: SVD) -> None:
+        """Each factor's penalty is the noise's variance over its own. Those that it drives far below the noise go."""
+        spare = max(len(self.entries) - freedom(start.rank, self.problem), len(self.entries) / 4)
+        error_norm = max(self.result.residual, self.floor) * self.norm
+        penalties = self.weight * error_norm**2 / spare * math.sqrt(math.prod(self.problem.shape)) / start.values
+        found = self.solver.step(start, penalties)
+        self._move_to(found.leading(int(np.count_nonzero(found.values > _NEGLIGIBLE * error_norm))))
+
+    def _move_to(self, low_rank: SVD) -> None:
         left, right = low_rank.factors()
-        errors, squares = residuals(self.entries, left, right, self.problem.n_jobs)
+        self.errors, squares = residuals(self.entries, left, right, self.problem.n_jobs)
         residual = math.sqrt(squares) / self.norm
-        return errors, Iterate(left, right, residual, residual)
+        self.low_rank, self.result = low_rank, Iterate(left, right, residual, residual)
 
-    def _penalties(self, values: np.ndarray, weight: float) -> np.ndarray:
-        """The noise's variance over the variance of each factor."""
-        spare = max(len(self.entries) - freedom(len(values), self.problem), len(self.entries) / 4)
-        noise = (max(self.result.residual, np.finfo(self.problem.dtype).eps) * self.norm) ** 2 / spare
-        return weight * noise * math.sqrt(math.prod(self.problem.shape)) / values
-
-    def _grown(self, low_rank: SVD, errors: np.ndarray) -> SVD:
+    def _grown(self) -> SVD:
         """With the leading direction of the errors added.
 
         A very sparse matrix's singular vectors cling to its heaviest rows and columns, so these are evened out first.
         """
-        entries, squares = self.entries, errors**2
+        entries, errors = self.entries, self.errors
         by_row, by_column = (
-            (sums + (sums.mean() or 1.0)) ** -0.5 for sums in (entries.row_sums(squares), entries.column_sums(squares))
+            (sums + (sums.mean() or 1.0)) ** -0.5
+            for sums in (entries.row_sums(errors**2), entries.column_sums(errors**2))
         )
         evened = (errors * np.repeat(by_row, entries.counts) * by_column[entries.indices]).astype(errors.dtype)
-        found = randomized_svd(
-            self.pattern.operator(evened), 1, power_steps=30, oversampling=7, tol=1e-4, seed=self.rng
-        )
-        shape = -residuals(self.solver.zeros[0], found.left, found.right, self.problem.n_jobs)[0]
+        new = randomized_svd(self.pattern.operator(evened), 1, power_steps=30, oversampling=7, tol=1e-4, seed=self.rng)
+        shape = scores(entries, new.left, new.right, self.problem.n_jobs)
         size = abs(float(errors @ shape)) / (float(shape @ shape) or 1.0) or 1.0
-        return SVD(
-            np.hstack([low_rank.left, found.left]),
-            np.append(low_rank.values, errors.dtype.type(size)),
-            np.hstack([low_rank.right, found.right]),
-        )
-
-    def _pruned(self, low_rank: SVD) -> SVD:
-        """Without the factors that their penalty has driven far below the noise."""
-        floor = _NEGLIGIBLE * max(self.result.residual, self.floor) * self.norm
-        return low_rank.leading(int(np.count_nonzero(low_rank.values > floor)))
-
-    def _simplest(self, low_rank: SVD) -> Iterate:
-        """The fit without any last factors that it does not need."""
-        result = self.result
-        while low_rank.rank > 1:
-            low_rank = low_rank.leading(low_rank.rank - 1)
-            lower = self._measure(self.solver.step(low_rank, self._penalties(low_rank.values, _PRIOR_WEIGHT)))[1]
-            if lower.residual >= self.tol:
-                break
-            result = lower
-        return result
+        new = new._replace(values=np.array([size], errors.dtype))
+        return SVD(*(np.concatenate(pair, axis=-1) for pair in zip(self.low_rank, new, strict=True)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -49,6 +50,15 @@ class Point:
         """F at this point."""
         return (self.squares + self.objective.bias_penalty(self.biases)) / 2 + reg * float(self.low_rank.values.sum())
 
+    def within(self, objective: Objective) -> Point:
+        """The same point, for another precision or other entries."""
+        if objective is self.objective:
+            return self
+        dtype = objective.entries.values.dtype
+        low_rank = SVD(*(part.astype(dtype, copy=False) for part in self.low_rank))
+        biases = self.biases and (self.biases[0].astype(dtype), self.biases[1].astype(dtype))
+        return Point(objective, low_rank, biases, self.bias_gradient)
+
     def with_multiplier(self, multiplier: Operator) -> Point:
         point = replace(self, multiplier=multiplier)
         vars(point).update(factors=self.factors, _residuals=self._residuals)
@@ -94,6 +104,13 @@ class Objective:
             biases = start.users.astype(problem.dtype), start.items.astype(problem.dtype)
         self._start_biases = biases
 
+    @cached_property
+    def single_precision(self) -> Objective:
+        twin = copy.copy(self)
+        twin.pattern = self.pattern.astype(np.float32)
+        twin.entries = twin.pattern.entries
+        return twin
+
     def origin(self) -> Point:
         return Point(self, SVD.zero(self.problem.shape, self.problem.dtype), self._start_biases)
 
@@ -133,7 +150,7 @@ class Objective:
     def balanced(self, biases: Biases) -> Biases:
         """Pass the best constant from one side's biases to the other's, which alternating steps do only slowly."""
         assert self.bias_penalties is not None
-        (user_penalty, item_penalty), dtype = self.bias_penalties, self.problem.dtype
+        (user_penalty, item_penalty), dtype = self.bias_penalties, self.entries.values.dtype
         users, items = self.problem.user_weights > 0, self.problem.item_weights > 0
         shift = item_penalty * biases[1][items].sum() - user_penalty * biases[0][users].sum()
         shift /= user_penalty * users.sum() + item_penalty * items.sum()

@@ -55,7 +55,7 @@ def choose_reg(
     least = _LEAST_SHARE * min(reg, whole.lipschitz * (math.sqrt(n / m) + math.sqrt(n / columns)))
     regs, ranks, errors = [reg], [0], [error()]
     start, idle, ratio = points[0], 0, _RATIO
-    while reg > least and idle < 2 and errors[-1] <= 1.001 * min(errors):
+    while reg > least and idle < 2 and errors[-1] <= 1.0005 * min(errors):
         reg *= ratio
         points = [solve(point, reg) for point in points]
         regs.append(reg)

@@ -16,8 +16,9 @@ from mcfast.models.parameters import Rule, number
 from mcfast.models.spectral.convex import NuclearNormModel, relative_gradient
 from mcfast.models.spectral.objective import Point, Step
 
-_STAGE_TOL = 0.02  # how closely FPC solves the problems before the last
-_APG_CONTINUATION, _APG_GROWTH, _APG_BACK_OFF = 0.7, 1.1, 0.6
+_FPC_STAGE_TOL, _APG_STAGE_TOL = 0.02, 0.25  # how closely the problems before the last are solved
+_APG_CONTINUATION = 0.7  # the ratio of each penalty to the one before
+_APG_GROWTH, _APG_BACK_OFF = 1.1, 0.6  # of the step's length
 
 
 def proximal_steps(point: Point, reg: float, shrink: Shrinkage, lengths: Iterable[float]) -> Iterator[Step]:
@@ -147,7 +148,7 @@ class FPC(NuclearNormModel):
             for step in proximal_steps(point, stage, shrink, itertools.repeat(self.step)):
                 point = step.point
                 yield step._replace(value=point.value(reg), final=stage == reg)
-                if stage > reg and shrink.complete and relative_gradient(step, stage) < _STAGE_TOL:
+                if stage > reg and shrink.complete and relative_gradient(step, stage) < _FPC_STAGE_TOL:
                     break
 
 
@@ -224,7 +225,7 @@ class APG(NuclearNormModel):
             yield step
             if search and _APG_GROWTH * length * curvature < moved**2 / 2:
                 length *= _APG_GROWTH
-            if relative_gradient(step, stage) < 0.5:
+            if relative_gradient(step, stage) < _APG_STAGE_TOL:
                 stage = max(reg, _APG_CONTINUATION * stage)
 
 

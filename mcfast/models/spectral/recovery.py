@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -18,13 +19,15 @@ from mcfast.models.base import Model
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, Sweep
 from mcfast.models.parameters import draw_seed
-from mcfast.models.problem import Problem
+from mcfast.models.problem import MIN_HELD_OUT, Problem
 from mcfast.models.ridge import fold_in
 
 _NEARLY_EXACT = 0.6  # a held-out error below this share of the deviation may come from gaps and not from noise
 _STANDARD_ERRORS = 3.0
 _LEAST_WAIT = 30  # steps in which the residual must halve
+_TELLING_SHARE = 0.85  # of the entries, as parameters
 _SMALL_PROBLEM = 2000
+_LARGEST_RAISED_SHARE = 0.2  # a small problem holds out more than it is asked to, or it could hold out nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +109,14 @@ def freedom(rank: int, problem: Problem) -> int:
     return rank * int(m + n - rank)
 
 
+def highest_telling_rank(problem: Problem) -> int:
+    """Above this rank nearly any values can be matched, so that a match says nothing about the gaps, if any."""
+    n, size = len(problem.by_user), min(problem.shape)
+    if n == freedom(size, problem):
+        return size
+    return max(bisect.bisect_left(range(size + 1), _TELLING_SHARE * n, key=lambda rank: freedom(rank, problem)) - 1, 1)
+
+
 def norm_of(entries: SparseRows) -> float:
     return float(np.linalg.norm(entries.values)) or 1.0
 
@@ -142,7 +153,9 @@ class RecoveryModel(Model):
     def _solve(self, ratings: Ratings) -> Fit:
         problem, seed = self._problem(ratings), draw_seed(self.random_state)
         loop = replace(self._loop(), tol=math.inf)  # `Trial` and `Replay` decide where it may stop
-        parts = problem.hold_out(self._held_out_share(), seed) if self.tol else None
+        share = self._held_out_share() if self.tol else 0
+        least = min((MIN_HELD_OUT + 1) / len(problem.source), _LARGEST_RAISED_SHARE)
+        parts = problem.hold_out(share and max(share, least), seed)
         trial, start, earlier = None, None, []
         if parts is not None:
             trial = Trial(self._held_out_errors(parts[1], problem), self.tol, self._fruitless_fall)
