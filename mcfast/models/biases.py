@@ -12,7 +12,7 @@ from mcfast.models.problem import Problem
 
 # A weak prior on each estimated penalty, in users or items: it decides only where there are a handful of them.
 _PRIOR_PENALTY, _PRIOR_STRENGTH = 3.0, 2.0
-_ROUNDS = 4
+_ROUNDS, _CLOSE = 4, 1e-3
 
 
 @dataclass
@@ -78,7 +78,10 @@ class BiasSystem:
             residual -= users @ (2 * user_sums - self.user_weights * users)
             freedom = self.n - self.user_weights @ user_inverse - self.item_weights @ item_inverse
             noise = max(residual / max(freedom, 0.1 * self.n), 1e-6 * mean_weight)
-        return Biases(users, items, user_penalty, item_penalty, noise / mean_weight)
+        biases = Biases(users, items, user_penalty, item_penalty, noise / mean_weight)
+        # On very sparse data, alternating alone would stop well short.
+        next(residual for residual in self.refine(biases) if not residual > _CLOSE)
+        return biases
 
     def refine(self, biases: Biases) -> Iterator[float]:
         """Move `biases` to the exact minimum, yielding the relative residual after each step.

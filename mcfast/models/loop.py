@@ -21,6 +21,7 @@ from mcfast.models.form import Form
 from mcfast.models.problem import Problem
 
 _SECONDS_BEFORE_BAR = 2
+_LUCK = 0.1  # the best of many sweeps gains about this over the root of the held-out count, as a share, by chance
 
 
 @dataclass
@@ -120,11 +121,12 @@ class Loop:
         if parts is None:
             return self.run(solver(problem, False))
         error_of = measure(parts[1], problem.n_jobs)
-        to_beat = error_of(rival(parts[0]).form) if rival else math.inf
+        rival_error = error_of(rival(parts[0]).form) if rival else math.inf
+        to_beat = rival_error * (1 - _LUCK / math.sqrt(len(parts[1])))
         errors, converged = self.validate(solver(parts[0], True), error_of, patience)
         del parts, error_of  # before the full problem takes its memory
-        if rival and converged and errors[-1] > to_beat - self.tol:
-            errors, solver = [to_beat], lambda whole, _: iter([rival(whole)])
+        if rival and converged and errors[-1] > to_beat:
+            errors, solver = [rival_error], lambda whole, _: iter([rival(whole)])
         history = []
         for (sweep, row), error in zip(
             self._watch(solver(problem, True), len(errors), self.name), errors, strict=False
