@@ -1,8 +1,9 @@
 """Models of counts.
 
-Sweeps are timed on the large matrix, whose ratings stand in for counts. Their quality is the recall of the top 10, or
-the training log-likelihood, after the same number of sweeps. All three libraries' implicit ALS minimises the same
-objective: a confidence of 1 + the count, and a penalty of 50 on every row.
+Sweeps are timed on the large matrix, whose ratings stand in for counts. All three libraries' implicit ALS minimises the
+same objective, with a confidence of 1 + the count and a penalty of 50, so its value after the same number of sweeps is
+their quality. The recall of the top 10 is shown and not judged: this matrix's pattern holds little but popularity, so
+recall falls as a solver converges. pLSA's quality is the training log-likelihood.
 
 Lists are judged by NDCG@10 among all unseen items, on a random fifth of the pairs. `implicit` is tuned on an eighth of
 the training pairs: its confidence, alpha, penalty and rank, one at a time. Last.fm is from Cantador, Brusilovsky and
@@ -26,7 +27,7 @@ from bench import data, lists, tasks
 from bench.contestants import Ours, Peer
 from bench.jobs import job
 from bench.rows import Row, at_least, faster
-from bench.worker import Entries, Result, Split, log_likelihood, recall, timed
+from bench.worker import Entries, Result, Split, dots, log_likelihood, recall, timed
 
 REG = 50.0  # weak enough that all factors stay in use
 PAPERS_OBJECTIVE = {"reg": REG, "confidence": "linear", "alpha": 1.0, "balance": 0.0, "scale_reg": False}
@@ -57,20 +58,43 @@ def retail() -> Split:
     return _split_pairs(bought)
 
 
-def fit_counts(split: Split, model: str, measure: str, **parameters: Any) -> Result:
+def fit_counts(split: Split, model: str, measure: str, factors: str | None = None, **parameters: Any) -> Result:
     tasks.warm_up(split, model, **parameters)
     matrix = split.matrix()
     fitted, seconds = timed(lambda: mcfast.fit(matrix, model, **parameters))
+    if factors:
+        np.vstack([fitted.user_factors_, fitted.item_factors_]).tofile(factors)
     quality = {"recall": recall, "log_likelihood": log_likelihood, "ndcg": lists.ndcg}[measure]
     return {"seconds": seconds, measure: quality(split, fitted.user_factors_, fitted.item_factors_)}
 
 
+def judged_by_objective(result: Result, factors: Path) -> Result:
+    """The result with the objective of the factors in that file as its quality, and its recall set aside."""
+    if not result:
+        return result
+    split = Split.load(large_confidences())
+    users, items = np.split(np.fromfile(factors, np.float32).reshape(sum(split.shape), -1), [split.shape[0]])
+    scores, grams = dots(split.train, users, items), [side.T.astype(np.float64) @ side for side in (users, items)]
+    on_counts = np.sum(split.train.values * (1 - scores) ** 2 - scores**2, dtype=np.float64)
+    objective = on_counts + np.sum(grams[0] * grams[1]) + REG * np.trace(sum(grams))
+    judged = result | {"objective": objective}
+    judged["top_10"] = f"{judged.pop('recall'):.4f}"
+    return judged
+
+
 def implicit_sweep(rank: int, sweeps: int) -> Iterator[Row]:
+    files = {name: data.CACHE / f"implicit-factors-{name}-{rank}" for name in ("mcfast", "rsparse", "implicit")}
     options = {"model": "ImplicitALS", "measure": "recall", "rank": rank, "tol": 0} | PAPERS_OBJECTIVE
-    ours = Ours(fit_counts, data.large(), **options).sweep(1, sweeps, repeats=2)
-    for name, times in (("rsparse.implicit_als", 2), ("implicit.implicit_als", 5)):
-        peer = Peer(name, large_confidences(), rank=rank, reg=REG).sweep(1, sweeps)
-        yield faster(f"`ImplicitALS` sweep, rank {rank} ({sweeps} sweeps)", ours, peer, times)
+    ours = Ours(fit_counts, data.large(), factors=files["mcfast"], **options).sweep(1, sweeps, repeats=2)
+    ours = judged_by_objective(ours, files["mcfast"])
+    for name, times in (("rsparse", 2), ("implicit", 5)):
+        peer = Peer(f"{name}.implicit_als", large_confidences(), rank=rank, reg=REG, factors=files[name])
+        theirs = judged_by_objective(peer.sweep(1, sweeps), files[name])
+        row = faster(f"`ImplicitALS` sweep, rank {rank} ({sweeps} sweeps)", ours, theirs, times)
+        yield row._replace(
+            mcfast_quality=f"{row.mcfast_quality} (recall {ours['top_10']})",
+            peer_quality=f"{row.peer_quality} (recall {theirs['top_10']})" if theirs else "",
+        )
 
 
 def untuned(name: str, split: Path) -> Iterator[Row]:

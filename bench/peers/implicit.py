@@ -11,7 +11,8 @@ from bench.lists import ndcg
 from bench.worker import THREADS, Entries, Result, Split, recall, timed
 
 
-def implicit_als(data: Split, rank: int, max_iter: int, reg: float, solver: str = "cg") -> Result:
+def implicit_als(data: Split, rank: int, max_iter: int, reg: float, factors: str, solver: str = "cg") -> Result:
+    """`factors` names a file for the users' and then the items' rows, in float32."""
     model = AlternatingLeastSquares(
         factors=rank,
         regularization=reg,
@@ -22,6 +23,7 @@ def implicit_als(data: Split, rank: int, max_iter: int, reg: float, solver: str 
     )
     matrix = data.matrix()
     _, seconds = timed(lambda: model.fit(matrix, show_progress=False))
+    np.vstack([model.user_factors, model.item_factors]).tofile(factors)
     return {
         "name": "implicit 0.7.3",
         "seconds": seconds,

@@ -92,3 +92,10 @@ def test_implicit_als_reaches_a_stationary_point_of_its_objective(solver, confid
 def test_implicit_als_refuses_a_confidence_beyond_its_precision():
     with pytest.raises(ValueError, match="lower alpha"):
         mcfast.ImplicitALS(confidence="linear").fit(Ratings([1], [1], [1e20]))
+
+
+@pytest.mark.parametrize("name", ["ImplicitALS", "PLSA"])
+def test_a_history_explains_the_whole_score(name):
+    model = mcfast.fit(COUNTS, name, rank=4, max_iter=300, tol=0)
+    parts = model.explain(5, 9)["contribution"]
+    assert parts.iloc[:-1].sum() == pytest.approx(model.predict(5, 9)[0], rel=1e-3)

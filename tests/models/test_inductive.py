@@ -42,6 +42,12 @@ def test_features_given_later_serve_as_well_and_survive_saving(tmp_path):
     assert_allclose(model.predict(range(100), 1000, item_features=twin), model.predict(range(100), 57), atol=1e-5)
 
 
+def test_a_history_of_new_items_alone_is_enough():
+    model = mcfast.Inductive().fit(TRAIN, item_features=features(60, "labels"))
+    for item in (56, 57, 58, 59):
+        assert (model.recommend_for({item: 1}, n=5)["item"] % 4 == item % 4).all()
+
+
 def test_without_features_it_is_implicit_als():
     assert_array_equal(mcfast.Inductive().fit(TRAIN).to_dense(), mcfast.ImplicitALS().fit(TRAIN).to_dense())
 

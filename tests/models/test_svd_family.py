@@ -83,3 +83,14 @@ def test_bases(name, tmp_path):
         assert -model.score(test) < 0.8
         model.save(tmp_path / "model")
         assert_array_equal(mcfast.load(tmp_path / "model").predict(test), model.predict(test))
+
+
+def test_an_update_keeps_what_folding_in_cannot_know():
+    train, more = stars().split(0.2)
+    refit, svdpp = mcfast.KernelRefit().fit(train), mcfast.SVDpp().fit(train)
+    places, implicit = refit.fitted.form.items.extras["places"], svdpp.implicit_factors_
+    extras = refit.update(more).fitted.form.users.extras
+    assert_array_equal(refit.fitted.form.items.extras["places"], places)
+    assert_array_equal(extras["lengths"], stars().by_user.counts)
+    assert implicit.any()
+    assert_array_equal(svdpp.update(more).implicit_factors_, implicit)

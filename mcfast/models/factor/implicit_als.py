@@ -185,26 +185,25 @@ class ImplicitALS(CountModel):
         rank = len(form.extras["item_spectrum"])  # a subclass may put more factors after these
         excess = self._excess(positive_counts(entries), self.median_count_, np.float64)
         scales = one_class.row_scales(excess.counts, form.extras["typical_counts"][k], self.balance)
-        other_scales, folded = other.extras["scales"], Side.zeros(entries.n_rows, rank, np.float64)
-
-        def scaled(rows: Any) -> np.ndarray:
-            return padded(other.rows[rows, :rank] * other_scales[rows, None], np.float64)
-
+        folded = Side.zeros(entries.n_rows, rank, np.float64)
         if other is form.items:
             spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
         else:
-            spectrum, basis = one_class.eigenbasis(one_class.gram(scaled(slice(None)), rank, self.n_jobs))
+            scaled = padded(other.rows[:, :rank] * other.extras["scales"][:, None], np.float64)
+            spectrum, basis = one_class.eigenbasis(one_class.gram(scaled, rank, self.n_jobs))
         touched, excess = touched_columns(excess)
-        near = Side.of(scaled(touched))
+        near_scales = other.extras["scales"][touched]
+        near_scales[near_scales == 0] = 1  # a row with no history may still have factors, from its features
+        near = Side.of(other.rows[touched, :rank] * near_scales[:, None], dtype=np.float64)
         one_class.rotate(near.rows, basis, self.n_jobs)
         penalties = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1 - k])
-        regression = one_class.as_regression(excess, scales, other_scales[touched])
+        regression = one_class.as_regression(excess, scales, near_scales)
         one_class.half_sweep(regression, folded, near, spectrum, penalties, n_jobs=self.n_jobs)
         one_class.rotate(folded.rows, basis.T, self.n_jobs)
         one_class.unscale(folded, scales)
         new = Side.zeros(entries.n_rows, form.rank, form.dtype)
         new.rows[:, :rank], new.extras["scales"] = folded.rows[:, :rank], scales
-        new.rows[scales == 0] = (form.users, form.items)[k].unknown
+        new.rows[~new.rows.any(axis=1)] = (form.users, form.items)[k].unknown
         return new
 
     def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:
