@@ -85,7 +85,7 @@ def judged_by_objective(result: Result, factors: Path) -> Result:
 def implicit_sweep(rank: int, sweeps: int) -> Iterator[Row]:
     files = {name: data.CACHE / f"implicit-factors-{name}-{rank}" for name in ("mcfast", "rsparse", "implicit")}
     options = {"model": "ImplicitALS", "measure": "recall", "rank": rank, "tol": 0} | PAPERS_OBJECTIVE
-    ours = Ours(fit_counts, data.large(), factors=files["mcfast"], **options).sweep(1, sweeps, repeats=2)
+    ours = Ours(fit_counts, data.large(), factors=files["mcfast"], **options).sweep(1, sweeps, repeats=3)
     ours = judged_by_objective(ours, files["mcfast"])
     for name, times in (("rsparse", 2), ("implicit", 5)):
         peer = Peer(f"{name}.implicit_als", large_confidences(), rank=rank, reg=REG, factors=files[name])

@@ -2,7 +2,7 @@
 
 Accuracy is the test RMSE at default settings: on MovieLens 100K the mean over the published folds u1 to u5, and on 1M
 on a random tenth of the ratings. `KernelRefit` and `NeuralSVD` stand beside their default base, `ALS`. Surprise runs on
-one thread, and its quality is that of its two epochs.
+one thread. The quality beside an epoch's time is that of four epochs, on both sides.
 """
 
 from collections.abc import Iterator
@@ -46,9 +46,9 @@ def defaults(name: str, splits: list[Path], svdpp_limit: float) -> Iterator[Row]
 @job
 def svdpp_epoch() -> Iterator[Row]:
     """An SVD++ epoch on MovieLens 1M at rank 20, against Surprise."""
-    peer = Peer("surprise.svdpp", data.movielens_1m(), rank=20).sweep(1, 2)
+    peer = Peer("surprise.svdpp", data.movielens_1m(), rank=20).sweep(1, 4)
     ours = Ours(tasks.fit, data.movielens_1m(), model="SVDpp", rank=20, tol=0)
-    result = ours.sweep(2, 22, repeats=3) | {"rmse": ours.results([{"max_iter": 2}])[0]["rmse"]}
+    result = ours.sweep(2, 22, repeats=3) | {"rmse": ours.results([{"max_iter": 4}])[0]["rmse"]}
     yield faster("`SVDpp` epoch, MovieLens 1M, rank 20", result, peer, times=500)
 
 

@@ -71,7 +71,8 @@ def test_implicit_als_reaches_a_stationary_point_of_its_objective(solver, confid
     model = mcfast.ImplicitALS(4, 3.0, alpha=2, max_iter=400, tol=0, dtype="float64", **options).fit(COUNTS)
     counts, x, y = COUNTS.to_sparse().toarray(), model.user_factors_, model.item_factors_
     clicked = counts > 0
-    c = 1 + 2 * (counts if confidence == "linear" else np.sqrt(np.log2(1 + counts / np.median(counts[clicked]))))
+    typical = np.exp(np.log(np.where(clicked, counts, 1)).sum(1) / clicked.sum(1))[:, None]
+    c = 1 + 2 * (counts if confidence == "linear" else np.sqrt(np.log2(1 + counts / typical)))
     a, b = ((clicked.sum(axis) / clicked.sum(axis).mean()) ** -balance for axis in (1, 0))
     user_reg, item_reg = 3 * a * c.mean(1) ** scale_reg, 3 * b * c.mean(0) ** scale_reg
     errors = x @ y.T - clicked

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,24 +15,18 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.counts import CountModel, positive_counts, use_average_user
 from mcfast.models.factor import one_class
+from mcfast.models.factor.confidence import CONFIDENCES, excess_confidence, typical_counts
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, Sweep, relative_change
 from mcfast.models.parameters import Rule, draw_seed, flag, number, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.touched import touched_columns
 
-# (c - 1) / alpha, from the counts and their median.
-_CONFIDENCES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
-    "damped": lambda counts, median: np.sqrt(np.log2(1 + counts / median)),
-    "log": lambda counts, median: np.log2(1 + counts / median),
-    "linear": lambda counts, _: counts,
-    "binary": lambda counts, _: np.ones_like(counts),
-}
-# The regression divides by c - 1 and squares it.
-_LEAST_EXCESS, _MOST_EXCESS = 1e-3, 1e12
 # Penalties as shares of the one at which pure noise would just be fitted with zero factors.
 _FIRST_SHARE, _STOPPING_SHARE, _USUAL_SHARE, _LEAST_SHARE, _DECAY = 1.6, 0.7, 0.45, 0.02, 0.86
 _PATIENCE = 3
+# (up to this many users and items together, this rank)
+_AUTO_RANKS = ((12_000, 384), (30_000, 256), (300_000, 128), (math.inf, 64))
 # Two steps suffice, because the preconditioner holds the shared Gram matrix exactly.
 _CG_STEPS = 2
 _LARGEST_CHOLESKY_RANK = 16
@@ -49,11 +43,11 @@ class ImplicitALS(CountModel):
 
     Parameters
     ----------
-    rank : the number of factors. "auto" is 256, or fewer where users and items are very few or very many.
+    rank : the number of factors. "auto" is from 384 for a few thousand users and items down to 64 for millions.
     reg : lambda. "auto" chooses it on held-out counts (`reg_`), or from the data's shape where none are held out.
-    alpha : the confidence that a median count adds.
-    confidence : how c grows with a count r. With m the median count, c - 1 is alpha times sqrt(log2(1 + r / m))
-        for "damped", log2(1 + r / m) for "log", r for "linear" and 1 for "binary".
+    alpha : the confidence that a user's typical count adds.
+    confidence : how c grows with a count r. With m the geometric mean of the user's counts, c - 1 is alpha times
+        sqrt(log2(1 + r / m)) for "damped", log2(1 + r / m) for "log", r for "linear" and 1 for "binary".
     balance : how far to keep heavy users and popular items from ruling the loss. 0 weighs all alike, as the paper does.
     scale_reg : multiply each row's lambda by the mean confidence of its cells (Rendle et al., 2021).
     solver : "cholesky" solves each row exactly; "cg" takes two steps of conjugate gradients from the last solution.
@@ -65,20 +59,19 @@ class ImplicitALS(CountModel):
     _rules: ClassVar[dict[str, Rule]] = {
         "rank": number(1, integer=True, also=["auto"]),
         "alpha": number(0, strict=True),
-        "confidence": one_of(*_CONFIDENCES),
+        "confidence": one_of(*CONFIDENCES),
         "balance": number(0, 1),
         "scale_reg": flag,
         "solver": one_of("auto", "cg", "cholesky"),
     }
     reg_: float
-    median_count_: float
 
     def __init__(
         self,
         rank: int | str = "auto",
         reg: float | str = "auto",
         *,
-        alpha: float = 2.0,
+        alpha: float = 3.0,
         confidence: str = "damped",
         balance: float = 0.4,
         scale_reg: bool = True,
@@ -108,8 +101,8 @@ class ImplicitALS(CountModel):
 
     def _solve(self, ratings: Ratings) -> Fit:
         counts, seed = self._counts(ratings), draw_seed(self.random_state)
-        median = float(np.median(counts.values[:: 1 + len(counts) // 200_000]))
-        problem = Problem(self._excess(counts, median, self.dtype), 0.0, 1.0, np.dtype(self.dtype), self.n_jobs)
+        typical = typical_counts(counts)
+        problem = Problem(self._excess(counts, typical, self.dtype), 0.0, 1.0, np.dtype(self.dtype), self.n_jobs)
         fit = self._stop_at_best_lists(
             lambda part, validated: self._sweeps(part, validated, seed),
             problem,
@@ -123,15 +116,14 @@ class ImplicitALS(CountModel):
         for side in (form.users, form.items):
             one_class.unscale(side, side.extras["scales"])
         use_average_user(form, counts)
-        fit.attributes = {"reg_": fit.history[-1]["reg"], "median_count_": median}
+        form.users.extras["typical"] = typical
+        fit.attributes = {"reg_": fit.history[-1]["reg"]}
         return fit
 
-    def _excess(self, counts: SparseRows, median: float, dtype: DTypeLike) -> SparseRows:
-        """The same entries, with c - 1 as their values."""
-        excess = self.alpha * _CONFIDENCES[self.confidence](counts.values, median)
-        if not excess.max(initial=0) < _MOST_EXCESS:
-            raise ValueError(f'a confidence of {excess.max():.0e} is too large: lower alpha or use confidence="log"')
-        return counts.with_values(np.maximum(excess, _LEAST_EXCESS, out=excess).astype(dtype, copy=False))
+    def _excess(self, counts: SparseRows, typical: np.ndarray, dtype: DTypeLike, side: str = "user") -> SparseRows:
+        """The same entries, with c - 1 as their values. `typical` is for each user, whichever side the rows are."""
+        of_rows, of_columns = (typical, None) if side == "user" else (None, typical)
+        return excess_confidence(counts, of_rows, of_columns, self.confidence, self.alpha, dtype)
 
     def _penalty_scales(self, excess: SparseRows, n_cells: float) -> np.ndarray:
         """What each row's lambda is `reg` times."""
@@ -142,11 +134,11 @@ class ImplicitALS(CountModel):
         n_active = np.array([np.count_nonzero(excess.counts) for excess in excesses])
         rank = _usual_rank(*n_active) if isinstance(self.rank, str) else self.rank
         form = Form.zeros(problem.shape, rank, problem.dtype)
-        form.extras = {"n_active": n_active, "typical_counts": len(excesses[0]) / n_active}
+        form.extras = {"n_active": n_active, "mean_lengths": len(excesses[0]) / n_active}
         sides = form.users, form.items
         scales = [
             one_class.row_scales(excess.counts, typical, self.balance)
-            for excess, typical in zip(excesses, form.extras["typical_counts"], strict=True)
+            for excess, typical in zip(excesses, form.extras["mean_lengths"], strict=True)
         ]
         form.users.extras["scales"], form.items.extras["scales"] = scales
         regressions = [one_class.as_regression(excesses[k], scales[k], scales[1 - k]) for k in (0, 1)]
@@ -183,8 +175,10 @@ class ImplicitALS(CountModel):
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         form, k = self.fitted.form, int(side == "item")
         rank = len(form.extras["item_spectrum"])  # a subclass may put more factors after these
-        excess = self._excess(positive_counts(entries), self.median_count_, np.float64)
-        scales = one_class.row_scales(excess.counts, form.extras["typical_counts"][k], self.balance)
+        counts = positive_counts(entries)
+        typical = typical_counts(counts) if side == "user" else other.extras["typical"]
+        excess = self._excess(counts, typical, np.float64, side)
+        scales = one_class.row_scales(excess.counts, form.extras["mean_lengths"][k], self.balance)
         folded = Side.zeros(entries.n_rows, rank, np.float64)
         if other is form.items:
             spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
@@ -203,6 +197,8 @@ class ImplicitALS(CountModel):
         one_class.unscale(folded, scales)
         new = Side.zeros(entries.n_rows, form.rank, form.dtype)
         new.rows[:, :rank], new.extras["scales"] = folded.rows[:, :rank], scales
+        if side == "user":
+            new.extras["typical"] = typical
         new.rows[~new.rows.any(axis=1)] = (form.users, form.items)[k].unknown
         return new
 
@@ -221,7 +217,8 @@ class ImplicitALS(CountModel):
         """The user's normal equations make x a sum of one term for each item in the history."""
         form = self.fitted.form
         spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
-        excess = self._excess(positive_counts(history), self.median_count_, np.float64)
+        counts = positive_counts(history)
+        excess = self._excess(counts, typical_counts(counts), np.float64)
         scales = form.items.extras["scales"][excess.indices]
         rows = scales[:, None] * form.items.rows[excess.indices, : len(spectrum)] @ basis
         penalty = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1])
@@ -234,7 +231,7 @@ class ImplicitALS(CountModel):
 
 def _usual_rank(n_users: int, n_items: int) -> int:
     """The penalty, not the rank, limits the fit, so more factors cost only time and memory."""
-    affordable = 256 if n_users + n_items <= 30_000 else 128 if n_users + n_items <= 300_000 else 64
+    affordable = next(rank for most_rows, rank in _AUTO_RANKS if n_users + n_items <= most_rows)
     return int(max(1, min(affordable, n_users // 2, n_items // 2)))
 
 

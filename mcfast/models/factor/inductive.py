@@ -45,7 +45,7 @@ class Inductive(FeatureModel, ImplicitALS):
         *,
         feature_rank: int = 32,
         learning_rate: float = 0.5,
-        alpha: float = 2.0,
+        alpha: float = 3.0,
         confidence: str = "damped",
         balance: float = 0.4,
         scale_reg: bool = True,
@@ -92,7 +92,7 @@ class Inductive(FeatureModel, ImplicitALS):
             spaces[name] = Coordinates.learn(inputs[name][active], factors[active] if name in features else None)
             coordinates[name] = spaces[name].of(inputs[name]).astype(base.dtype)
 
-        excess = self._excess(self._counts(ratings), fit.attributes["median_count_"], base.dtype)
+        excess = self._excess(self._counts(ratings), base.users.extras["typical"], base.dtype)
         boosts = dict(zip(SIDES, self._boost(excess, base, *coordinates.values()), strict=True))
         for name, side in sides.items():
             factors, active = side.rows[:, : base.rank], side.extras["scales"] > 0
@@ -136,7 +136,7 @@ class Inductive(FeatureModel, ImplicitALS):
         mapping = self.feature_maps_[side]
         rows = lifted(matrix, mapping["lift"]) @ mapping["weights"] + mapping["intercept"]
         new = Side.of(rows, dtype=self.fitted.form.dtype)
-        new.extras["scales"] = np.zeros(len(new))
+        new.extras = {name: np.zeros(len(new)) for name in (("scales", "typical") if side == "user" else ("scales",))}
         return new
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
