@@ -141,3 +141,10 @@ def test_min_rank_can_be_made_to_match_noise():
     assert MinRank().fit(table).rank_ == 2
     assert MinRank(patience=None).fit(table).residual_ < 1e-6
     assert MinRank(1, patience=None).fit(table).rank_ == 1
+
+
+def test_a_fit_worse_than_the_mean_says_so():
+    rng = np.random.default_rng(0)
+    cells = np.unique(rng.integers(0, 1200, (3000, 2)), axis=0)
+    with pytest.warns(ConvergenceWarning, match="worse than their mean"):
+        MinNuclearNorm(rank=20).fit(Ratings(*cells.T, rng.normal(7, 1, len(cells))))

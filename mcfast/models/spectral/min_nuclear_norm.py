@@ -82,7 +82,7 @@ class MinNuclearNorm(RecoveryModel):
     def _solve(self, ratings: Ratings) -> Fit:
         fit = super()._solve(ratings)
         fit.attributes["objective_"] = float(np.sum(fit.form.user_factors.astype(np.float64) ** 2))
-        if not fit.converged and fit.form.rank == self.rank:
+        if not (fit.converged or fit.shortfall) and fit.form.rank == self.rank:
             fit.shortfall = f"no matrix was found that matches the entries within the cap of rank={self.rank}"
         return fit
 

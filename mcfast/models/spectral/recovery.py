@@ -23,6 +23,9 @@ from mcfast.models.problem import MIN_HELD_OUT, Problem
 from mcfast.models.ridge import fold_in
 
 _NEARLY_EXACT = 0.6  # a held-out error below this share of the deviation may come from gaps and not from noise
+_USELESS = 1.25  # a held-out error above this many deviations is clearly worse than the mean's
+_CRAWL_STEPS = 100  # in which such an error must fall by a tenth
+_FRUITLESS_FALL = 0.7  # the residual's fall, with no held-out gain, that also counts as noise
 _STANDARD_ERRORS = 3.0
 _LEAST_WAIT = 30  # steps in which the residual must halve
 _TELLING_SHARE = 0.85  # of the entries, as parameters
@@ -54,18 +57,25 @@ class Trial:
         self.best_error, self.best_count, self.ended, self.noisy = math.inf, 0, False, True
 
     def sweeps(self, iterates: Iterable[Iterate], unit: float) -> Iterator[Sweep]:
+        bests = []
         for count, self.last in enumerate(iterates, 1):
             squares = self.errors_of(self.last) ** 2
             error = math.sqrt(squares.mean())
             if error < self.best_error:
                 self.best, self.best_error, self.best_count, best_squares = self.last, error, count, squares
+            bests.append(self.best_error)
+            self.useless = self.best_error > _USELESS and len(squares) >= _SMALL_PROBLEM / 10
             if self.last.change < self.tol:
                 self.ended, self.noisy = True, self.last.residual > 10 * self.tol and error > 1.001 * self.best_error
+            elif self.useless and count > 2 * _CRAWL_STEPS and self.best_error > 0.9 * bests[-_CRAWL_STEPS]:
+                self.ended = True
             elif count >= self.best_count + 5:
                 excess = squares - best_squares
                 worse = excess.mean() > _STANDARD_ERRORS * excess.std() / math.sqrt(len(excess))
                 fall = self.last.residual / (self.best.residual or 1.0)
-                self.ended = (worse and fall < 0.95) or fall < self.fruitless_fall
+                self.ended = (worse and fall < 0.95) or fall < (
+                    _FRUITLESS_FALL if self.useless else self.fruitless_fall
+                )
             yield self.last.sweep(self.ended, validation_rmse=error * unit)
 
 
@@ -102,6 +112,17 @@ class Replay:
         return trial.best_error < _NEARLY_EXACT and since_halved < max(_LEAST_WAIT, trial.best_count // 2)
 
 
+def _hold_out(problem: Problem, share: float, seed: int) -> tuple[Problem, SparseRows] | None:
+    """As `Problem.hold_out`, less the entries that took a row's or column's last: no fit could predict those."""
+    least = min((MIN_HELD_OUT + 1) / len(problem.source), _LARGEST_RAISED_SHARE)
+    if (parts := problem.hold_out(share and max(share, least), seed)) is None:
+        return None
+    rest, held_out = parts
+    held_out = held_out.select((rest.user_weights[held_out.rows()] > 0) & (rest.item_weights[held_out.indices] > 0))
+    usable = len(held_out) > 1 and (held_out.weights is None or held_out.weights.any())
+    return (rest, held_out) if usable else None
+
+
 def freedom(rank: int, problem: Problem) -> int:
     """The number of parameters in a matrix of this rank, over the rows and columns that have entries."""
     m, n = np.count_nonzero(problem.user_weights), np.count_nonzero(problem.item_weights)
@@ -126,7 +147,7 @@ class RecoveryModel(Model):
     the data proved noisy, so that the fit ended before it met `tol`."""
 
     _resumes: ClassVar[bool] = True  # whether `_iterates` can go on from an iterate on other entries
-    _fruitless_fall: ClassVar[float] = 0.7  # the residual's fall, with no held-out gain, that also counts as noise
+    _fruitless_fall: ClassVar[float] = _FRUITLESS_FALL
     _takes_weights: ClassVar[bool] = False
     validation_fraction: Any
     dtype: DTypeLike
@@ -153,9 +174,7 @@ class RecoveryModel(Model):
     def _solve(self, ratings: Ratings) -> Fit:
         problem, seed = self._problem(ratings), draw_seed(self.random_state)
         loop = replace(self._loop(), tol=math.inf)  # `Trial` and `Replay` decide where it may stop
-        share = self._held_out_share() if self.tol else 0
-        least = min((MIN_HELD_OUT + 1) / len(problem.source), _LARGEST_RAISED_SHARE)
-        parts = problem.hold_out(share and max(share, least), seed)
+        parts = _hold_out(problem, self._held_out_share() if self.tol else 0, seed)
         trial, start, earlier = None, None, []
         if parts is not None:
             trial = Trial(self._held_out_errors(parts[1], problem), self.tol, self._fruitless_fall)
@@ -167,7 +186,12 @@ class RecoveryModel(Model):
         fit = loop.run(replay.sweeps(self._iterates(problem, seed, start)))
         fit.history = earlier + fit.history[: replay.stopped_at]
         if replay.stopped_at is not None and trial is not None:
-            fit.converged = trial.ended or trial.best_count < 0.9 * self.max_iter
+            fit.converged = (trial.ended or trial.best_count < 0.9 * self.max_iter) and not trial.useless
+            if trial.useless:
+                fit.shortfall = (
+                    "it predicts held-out entries worse than their mean does. The rows have too few entries for a "
+                    "model with no biases: use SoftImpute"
+                )
         noise = trial.best_error if trial is not None and (replay.stopped_at or not trial.noisy) else 0.0
         return self._finish(fit, replay.result, problem, noise, replay.stopped_at is not None)
 
