@@ -62,7 +62,7 @@ def fit(
 
 def _fit_on_cluster(path: str, output: str, scheduler: str, model: str | None, options: dict[str, Any]) -> None:
     from mcfast.distributed import fit_with_summary
-    from mcfast.distributed.parts import find_files
+    from mcfast.distributed.files import find_files
 
     check_output(output, *map(str, find_files(path)))
     start = time.perf_counter()

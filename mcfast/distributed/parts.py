@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import re
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet
 
 from mcfast.data.cells import as_numbers, as_times
-from mcfast.data.columns import rating_columns, role_of
+from mcfast.data.columns import rating_columns
 from mcfast.data.files.formats import open_file, open_sheet
 from mcfast.data.files.layout import NoRows
 from mcfast.data.files.options import FileOptions
@@ -27,9 +23,9 @@ from mcfast.data.files.roles import find_roles
 from mcfast.data.ids import IdIndex
 from mcfast.data.matrices import Cells
 from mcfast.data.row_checks import checked_rows, checked_scale
+from mcfast.distributed.files import find_files, runs, some_lines
 
 ROLES = ("user", "item", "value", "time", "weight")
-_ROWS_A_PART = 4_000_000  # a larger Parquet file is read in runs of its row groups
 
 
 class Columns(NamedTuple):
@@ -54,7 +50,7 @@ class FilePart:
     path: str
     given: dict[str, Any]  # the choice of column for each role
     options: FileOptions
-    row_groups: range | None = None
+    run: range | None = None  # of a large file's row groups, or of its bytes
     known_ids: dict[str, np.ndarray] = field(default_factory=dict)  # for both sides or neither: ids of the type to take
 
     @contextmanager
@@ -62,18 +58,21 @@ class FilePart:
         """Errors of the block name the file and the line."""
         like = SimpleNamespace(**{f"{side}_ids_": ids for side, ids in self.known_ids.items()})
         with open_file(self.path, self.options) as data, ExitStack() as stack:
+            expected = expectation(self.given, wide=False)
+            if self.run is not None and data[:4] != b"PAR1":
+                data = stack.enter_context(some_lines(data, self.run, self.options, expected))
             try:
-                sheet = stack.enter_context(open_sheet(data, self.options, expectation(self.given, wide=False)))
+                sheet = stack.enter_context(open_sheet(data, self.options, expected))
             except NoRows:
                 sheet = None
             if isinstance(sheet, ParquetSheet):
-                sheet.row_groups = self.row_groups
+                sheet.row_groups = self.run
             if sheet is None or not sheet.sample:
                 yield Columns({}, {})
                 return
             roles = find_roles(sheet, self.given)
             columns = read_roles(sheet, roles, like if self.known_ids else None, self.options)
-            yield Columns(columns, {role: sheet.names[k] for role, k in roles.items()}, not sheet.typed)
+            yield Columns(columns, {role: sheet.names[k] for role, k in roles.items()}, not (sheet.typed or self.known_ids))
 
 
 def find_parts(ratings: Any, options: dict[str, Any]) -> list[Any]:
@@ -81,7 +80,7 @@ def find_parts(ratings: Any, options: dict[str, Any]) -> list[Any]:
     given = {role: options.get(role) for role in ROLES}
     of_files: Any = {name: option for name, option in options.items() if name not in ROLES}
     if isinstance(ratings, str | os.PathLike):
-        return [FilePart(str(path), given, of_files, run) for path in find_files(ratings) for run in _runs(path)]
+        return [FilePart(str(path), given, of_files, run) for path in find_files(ratings) for run in runs(path)]
     import dask.dataframe
 
     if not isinstance(ratings, dask.dataframe.DataFrame):
@@ -93,38 +92,6 @@ def find_parts(ratings: Any, options: dict[str, Any]) -> list[Any]:
         raise TypeError(f"{min(of_files)}= says how to read a file, and this is a DataFrame")
     names = rating_columns(list(ratings.columns), **given)
     return [dask.delayed(FramePart)(frame, names) for frame in ratings[list(names.values())].to_delayed()]
-
-
-def find_files(path: str | os.PathLike[str]) -> list[Path]:
-    """A file, what a pattern matches, or a folder's files, less markers such as _SUCCESS. Part 9 comes before 10."""
-    if "://" in os.fspath(path):
-        raise ValueError(f"{path} is not a local path: read it with dask.dataframe.read_parquet or read_csv")
-    named = Path(path).expanduser().absolute()
-    roots = [named] if named.exists() else [Path(match) for match in glob.glob(str(named), recursive=True)]  # noqa: PTH207
-    files = {root for root in roots if root.is_file() and (root == named or not root.name.startswith(("_", ".")))}
-    for folder in filter(Path.is_dir, roots):
-        inside = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-        files |= {folder / file for file in inside if not any(name.startswith(("_", ".")) for name in file.parts)}
-    if not files:
-        raise FileNotFoundError(f"there are no files at {os.fspath(path)!r}")
-    for name in {name for file in files for name in file.parent.parts if "=" in name} - set(named.parts):
-        if role := role_of(name.partition("=")[0]):
-            raise ValueError(
-                f"the folder {name!r} holds the {role} in its name: read such parts with dask.dataframe.read_parquet"
-            )
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
-
-
-def _runs(path: Path) -> list[range | None]:
-    """Runs of a large Parquet file's row groups; otherwise None for the whole file."""
-    if path.stat().st_size < _ROWS_A_PART // 4:
-        return [None]
-    try:
-        footer = pyarrow.parquet.read_metadata(path)
-    except pyarrow.ArrowInvalid:
-        return [None]
-    step = max(1, footer.num_row_groups * _ROWS_A_PART // (footer.num_rows or 1))
-    return [range(k, min(k + step, footer.num_row_groups)) for k in range(0, footer.num_row_groups or 1, step)]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from operator import getitem
 from typing import Any
 
 import dask
-from distributed import Client, Future, LocalCluster, default_client
+from distributed import Client, Future, KilledWorker, LocalCluster, default_client
 
 _LOOPBACK = "127.0.0.1"
 _FAN_IN = 8
@@ -61,7 +61,11 @@ def connect(client: Client | str | None) -> Iterator[Workers]:
             client = stack.enter_context(Client(client, timeout=_CONNECT_SECONDS, set_as_default=False))
         if not isinstance(client, Client):
             raise TypeError(f"client must be a Dask Client or a scheduler's address; got {type(client).__name__}")
-        yield Workers(client)
+        try:
+            yield Workers(client)
+        except KilledWorker as error:
+            advice = "if they ran out of memory, add workers or lower the rank"
+            raise ChildProcessError(f"one worker after another died in the task {error.task}: {advice}") from error
 
 
 class Workers:

@@ -126,7 +126,8 @@ class FittedAccess:
 
     def _training_ratings(self, purpose: str) -> Ratings:
         if self.fitted.ratings is None:
-            raise ValueError(f"this model does not hold its training ratings (keep_ratings=False), which {purpose}")
+            why = "keep_ratings=False, or a fit on a cluster: see mcfast.distributed.recommend"
+            raise ValueError(f"this model does not hold its training ratings ({why}), which {purpose}")
         return self.fitted.ratings
 
     def _positions(self, side: str, ids: Any, unknown: str) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A fit on a cluster is the fit on one machine."""
 
+import time
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -41,6 +43,8 @@ def test_default_settings(client, model, tmp_path):
     np.testing.assert_array_equal(loaded.predict(frame), there.predict(frame))
     with pytest.raises(ValueError, match="does not hold its training ratings"):
         loaded.recommend()
+    with pytest.raises(ValueError, match="does not hold its training ratings"):
+        there.update(frame[:5])
 
 
 @pytest.mark.parametrize(("n_partitions", "entries_a_block"), [(1, 10**6), (2, 500), (29, 10**6), (7, 300)])
@@ -92,6 +96,15 @@ def test_other_models_and_bad_parameters_are_refused_before_reading():
         mcfast.distributed.fit("nowhere", mcfast.SGD())
     with pytest.raises(ValueError, match="rank must be"):
         mcfast.distributed.fit("nowhere", mcfast.ALS(rank=-1))
+
+
+def test_the_workers_are_left_empty(client):
+    mcfast.distributed.fit(dd.from_pandas(STARS, 3), "als", client, **QUICK)
+    for _ in range(200):  # Dask releases in the background
+        if not (held := client.who_has()):
+            break
+        time.sleep(0.05)
+    assert not held
 
 
 def test_entries_stay_spread_evenly(client):

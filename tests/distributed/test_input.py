@@ -8,7 +8,7 @@ import pytest
 from samples import star_triples
 
 import mcfast
-from mcfast.distributed import parts
+from mcfast.distributed import files, parts
 from mcfast.distributed.fitting import split_options
 from mcfast.distributed.loading import load
 from mcfast.distributed.workers import connect
@@ -102,13 +102,29 @@ def test_csv_parts_agree_on_the_type_of_ids_and_go_in_numeric_order(client, tmp_
 
 
 def test_a_large_parquet_file_is_read_in_runs_of_row_groups(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "_ROWS_A_PART", 70)
+    monkeypatch.setattr(files, "_ROWS_A_RUN", 70)
     STARS.to_parquet(path := tmp_path / "all.parquet", row_group_size=30)
     assert len(parts.find_parts(path, {})) > 3
     assert_same(read(client, path), mcfast.read_ratings(path))
     STARS.assign(rating=STARS.rating.mask(STARS.index == 200, np.inf)).to_parquet(path, row_group_size=30)
     with pytest.raises(ValueError, match=r"all\.parquet: row 201: the value"):
         read(client, path)
+
+
+@pytest.mark.parametrize("top", ["", "Ratings of May\r\n\r\nuser;item;rating\r\n"])
+def test_a_large_text_file_is_read_in_runs_of_lines(client, tmp_path, monkeypatch, top):
+    monkeypatch.setattr(files, "_ROWS_A_RUN", 70)
+    monkeypatch.setattr(files, "_BYTES_A_RUN", 500)
+    path, layout = tmp_path / "all.csv", {"index": False, "header": False, "sep": ";", "lineterminator": "\r\n"}
+    path.write_bytes((top + STARS.to_csv(**layout)).encode())
+    assert len(parts.find_parts(path, {})) > 3
+    assert_same(read(client, path), mcfast.read_ratings(path))
+    path.write_bytes((top + REPEATED.to_csv(**layout)).encode())
+    with pytest.raises(ValueError, match="is repeated") as here:
+        mcfast.read_ratings(path)
+    with pytest.raises(ValueError) as there:
+        read(client, path)
+    assert str(there.value) == str(here.value)
 
 
 def test_parts_that_would_be_misread_are_refused(client, tmp_path):
