@@ -98,7 +98,7 @@ def _on_parts(workers: Workers, function: Callable[..., Any], parts: Sequence[An
         return [workers.submit(k, function, part, *args) for k, part in enumerate(parts)]
     # In one graph with the frame's own tasks, so that a partition is freed as soon as it has been read.
     arguments = [dask.delayed(argument, traverse=False) for argument in args]
-    return workers.client.compute([dask.delayed(function)(part, *arguments) for part in parts])
+    return workers.compute([dask.delayed(function)(part, *arguments) for part in parts])
 
 
 def _read_all(workers: Workers, parts: list[Any], rules: Rules) -> tuple[list[Any], list[Future], list[Report]]:

@@ -72,7 +72,9 @@ class FilePart:
                 return
             roles = find_roles(sheet, self.given)
             columns = read_roles(sheet, roles, like if self.known_ids else None, self.options)
-            yield Columns(columns, {role: sheet.names[k] for role, k in roles.items()}, not (sheet.typed or self.known_ids))
+            yield Columns(
+                columns, {role: sheet.names[k] for role, k in roles.items()}, not (sheet.typed or self.known_ids)
+            )
 
 
 def find_parts(ratings: Any, options: dict[str, Any]) -> list[Any]:

@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec
 from itertools import chain, zip_longest
 from operator import getitem
 from typing import Any
+from weakref import WeakSet
 
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, default_client
@@ -61,8 +62,10 @@ def connect(client: Client | str | None) -> Iterator[Workers]:
             client = stack.enter_context(Client(client, timeout=_CONNECT_SECONDS, set_as_default=False))
         if not isinstance(client, Client):
             raise TypeError(f"client must be a Dask Client or a scheduler's address; got {type(client).__name__}")
+        workers = Workers(client)
+        stack.callback(workers.release)
         try:
-            yield Workers(client)
+            yield workers
         except KilledWorker as error:
             advice = "if they ran out of memory, add workers or lower the rank"
             raise ChildProcessError(f"one worker after another died in the task {error.task}: {advice}") from error
@@ -71,6 +74,7 @@ def connect(client: Client | str | None) -> Iterator[Workers]:
 class Workers:
     def __init__(self, client: Client) -> None:
         self.client = client
+        self._started: WeakSet[Future] = WeakSet()
         client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
         turns = zip_longest(*([address] * n for address, n in sorted(client.nthreads().items())))
         self.seats = [address for address in chain(*turns) if address]  # a worker's address for each of its threads
@@ -79,7 +83,10 @@ class Workers:
         """Start a task. Tasks of one `seat` prefer one worker, which spreads blocks evenly and keeps them in place."""
         home = {} if seat is None else {"workers": [self.seats[seat % len(self.seats)]], "allow_other_workers": True}
         key = f"{(name or function.__name__).strip('_')}-{uuid.uuid4().hex}"
-        return self.client.submit(function, *args, key=key, **home)
+        return self._keep_track([self.client.submit(function, *args, key=key, **home)])[0]
+
+    def compute(self, delayed: list[Any]) -> list[Future]:
+        return self._keep_track(self.client.compute(delayed))
 
     def ask(self, function: Callable[[Any], Any], futures: Sequence[Future]) -> list[Any]:
         """What `function` says of each future's value."""
@@ -98,4 +105,13 @@ class Workers:
         # By this name Dask knows that the task is instant, and never moves the whole list to another worker for it.
         keys = [[("split-taskshuffle-" + token, block, k) for k in range(len(cuts))] for block in range(n_blocks)]
         graph = {key: (getitem, cuts[key[2]], key[1]) for key in chain(*keys)}
-        return self.client.get(graph, keys, sync=False)
+        return [self._keep_track(pieces) for pieces in self.client.get(graph, keys, sync=False)]
+
+    def release(self) -> None:
+        """Free the workers' memory and stop their tasks, even while an error's traceback still holds the futures."""
+        for future in list(self._started):
+            future.release()
+
+    def _keep_track(self, futures: Sequence[Future]) -> list[Future]:
+        self._started.update(futures)
+        return list(futures)

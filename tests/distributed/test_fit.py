@@ -98,10 +98,13 @@ def test_other_models_and_bad_parameters_are_refused_before_reading():
         mcfast.distributed.fit("nowhere", mcfast.ALS(rank=-1))
 
 
-def test_the_workers_are_left_empty(client):
+def test_the_workers_are_left_empty_even_after_an_error(client):
     mcfast.distributed.fit(dd.from_pandas(STARS, 3), "als", client, **QUICK)
+    with pytest.raises(ValueError) as kept:
+        mcfast.distributed.fit(dd.from_pandas(pd.concat([STARS, STARS]), 3), "als", client)
+    assert "is repeated" in str(kept.value)
     for _ in range(200):  # Dask releases in the background
-        if not (held := client.who_has()):
+        if not (held := client.futures):
             break
         time.sleep(0.05)
     assert not held

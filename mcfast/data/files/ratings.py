@@ -110,10 +110,10 @@ def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> 
     if (given["user"] is None or given["user"] is False) and not options.get("wide"):
         if given["weight"] is not None:
             raise ValueError("a history with weights needs a column of users: name it with user=")
-        expected = _expectation(given, options.get("wide"))._replace(may_be_list=True)
+        expected = expectation(given, options.get("wide"))._replace(may_be_list=True)
         with open_file(path, spelling) as data, open_sheet(data, spelling, expected) as sheet:
             if roles := roles_of_one_history(sheet, given, of_counts):
-                column = pd.DataFrame(_read_roles(sheet, roles, like, spelling)).assign(user=0).get
+                column = pd.DataFrame(read_roles(sheet, roles, like, spelling)).assign(user=0).get
                 rules = {name: options[name] for name in ("duplicates", "missing_ids", "scale") if name in options}
                 ratings = Ratings(column("user"), column("item"), column("value"), kind=kind, **rules)
                 return ratings.to_frame()[[role for role in ("item", "value") if role in roles or of_counts]]
@@ -124,7 +124,7 @@ def read_items(path: FilePath, like: Any) -> np.ndarray:
     """Read the ids in a file's column of items: the one that is so named, or else the first."""
     with open_file(path, {}) as data, open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet:
         named = find_columns(sheet.names, user=False, value=False, time=False).get("item", sheet.names[0])
-        ids = np.asarray(_read_roles(sheet, {"item": sheet.names.index(named)}, like, {})["item"])
+        ids = np.asarray(read_roles(sheet, {"item": sheet.names.index(named)}, like, {})["item"])
         return ids[~pd.isna(ids)]
 
 
