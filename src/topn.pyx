@@ -1,11 +1,15 @@
 """Each query's best items, without ever holding all scores: a tile of them is scored and filtered in registers."""
 from cpython.time cimport perf_counter
 from cython.parallel cimport prange
-from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
 
 from basics cimport Scratch, allocate, index_address, lowest_bit, own_scratch
 from vectors cimport LANES, LINE, TILE_ROWS, dot, lanes_above, load, multiply_tile, real, splat, store, vec
+
+
+cdef extern from "widen.h" nogil:
+    vec load_bytes(const int8_t* source)
 
 cdef enum:
     BLOCK = 64  # queries that pass over the items together; each has one bit in an item's `seen` mark
@@ -27,26 +31,33 @@ cdef struct Search:
     int64_t n
     real* scores
     int32_t* best
+    const int8_t* sketches  # or NULL
+    const real* sketch_scales
 
 
 def search(
     const real[:, ::1] queries, const real[::1] query_norms, const int32_t[::1] seen_rows,
     const int64_t[::1] seen_indptr, const int32_t[::1] seen_items, const real[:, :, ::1] panels,
     const real[::1] biases, const int32_t[::1] items, const real[:, ::1] bounds, real[:, ::1] scores,
-    int32_t[:, ::1] best, int n_threads,
+    int32_t[:, ::1] best, const int8_t[:, :, ::1] sketches, const real[:, ::1] sketch_scales, int n_threads,
 ):
     """Fill each row of `best` and `scores` with a query's best items, best first; -1 where there are too few.
 
     The items come in `panels` of shape (rank, two cache lines), with their `biases` and their numbers (`items`) in the
     same order; a bias of minus infinity rules an item out. `bounds` holds each panel's largest bias and largest norm.
     Query q skips the items of row seen_rows[q] of the `seen` pattern, unless that is -1. Ties go to the earlier item.
+
+    `sketches`, if not None, are the panels rounded to bytes, with the rank made even. `sketch_scales` holds each one's
+    unit, and the largest norm of an item's rounding error. They change no result, and save a lone query memory traffic.
     """
     cdef int64_t n_queries = queries.shape[0], block
     cdef Search job = Search(
         &queries[0, 0], &query_norms[0], queries.shape[1], panels.shape[1], &seen_rows[0], &seen_indptr[0],
         index_address(seen_items), &panels[0, 0, 0], &biases[0], &items[0], &bounds[0, 0], panels.shape[0],
-        best.shape[1], &scores[0, 0], &best[0, 0],
+        best.shape[1], &scores[0, 0], &best[0, 0], NULL, NULL,
     )
+    if sketches is not None:
+        job.sketches, job.sketch_scales = &sketches[0, 0, 0], &sketch_scales[0, 0]
     cdef Scratch scratch
     _owner = allocate(&scratch, n_threads, sizeof(uint64_t) * items.shape[0])
     cdef double started = perf_counter()
@@ -100,7 +111,7 @@ cdef inline void search_tile(
     cdef bint within_reach = False
     for r in range(n_queries):  # Cauchy and Schwarz
         within_reach |= job.bounds[2 * panel] + job.query_norms[first + r] * job.bounds[2 * panel + 1] > floors[r]
-    if not within_reach:
+    if not within_reach or (n_queries == 1 and job.sketches and not sketch_reaches(job, first, panel, floors[0])):
         return
     for part in range(LINE // LANES):
         place = 2 * (panel * LINE + part * LANES)
@@ -123,6 +134,30 @@ cdef inline void search_tile(
             for r in range(n_queries):
                 if above[r]:
                     floors[r] = admit(job, first + r, place, tile + 2 * r * LANES, above[r], seen)
+
+
+cdef bint sketch_reaches(const Search* job, int64_t query, int64_t panel, real floor) noexcept nogil:
+    """Whether an item of the panel may beat the floor, judged by its sketch."""
+    cdef vec sums[4]  # of even and of odd factors, so that more additions are under way at once
+    cdef int64_t n_pairs = (job.rank + 1) // 2, part, k
+    cdef int v
+    cdef const int8_t* codes
+    cdef const real* x = job.queries + query * job.width
+    cdef vec unit = splat(job.sketch_scales[2 * panel])
+    cdef real lowest = floor - <real>(1e-4 * fabs(floor)) - job.query_norms[query] * job.sketch_scales[2 * panel + 1]
+    cdef unsigned above = 0
+    for part in range(LINE // LANES):
+        codes = job.sketches + 4 * panel * n_pairs * LINE + 2 * part * LANES
+        for v in range(4):
+            sums[v] = splat(0)
+        for k in range(n_pairs):
+            for v in range(4):
+                sums[v] += splat(x[2 * k + v // 2]) * load_bytes(codes + (v // 2) * 2 * LINE + (v % 2) * LANES)
+            codes += 4 * LINE
+        for v in range(2):
+            sums[v] = load(job.biases + 2 * (panel * LINE + part * LANES) + v * LANES) + unit * (sums[v] + sums[2 + v])
+            above |= lanes_above(sums[v], splat(lowest))
+    return above != 0
 
 
 cdef real admit(

@@ -12,6 +12,8 @@ def search(
     bounds: ndarray,
     scores: ndarray,
     best: ndarray,
+    sketches: ndarray | None,
+    sketch_scales: ndarray | None,
     n_threads: int,
 ) -> float: ...
 def diversify(

@@ -1,5 +1,7 @@
 """Items packed for the top-N kernel."""
 
+from functools import cached_property
+
 import numpy as np
 
 from mcfast._checks import check_memory
@@ -9,6 +11,8 @@ from mcfast.data.sparse import SparseRows
 
 # The kernel skips items by a bound on their scores, which rounding must never make too tight.
 _BOUND_SLACK = 1.001
+# Panels smaller than this stay in a core's own cache, and are read as quickly as their sketches.
+_LEAST_SKETCHED_BYTES = 1 << 21
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:
@@ -40,6 +44,23 @@ class Catalogue:
         largest = packed.reshape(len(self.panels), -1).max(axis=1)
         return packed, np.column_stack([np.maximum(largest * _BOUND_SLACK, largest / _BOUND_SLACK), self.largest_norms])
 
+    @cached_property
+    def _sketches(self) -> tuple[np.ndarray, np.ndarray]:
+        """The panels rounded to bytes, with each one's unit and largest error, as the kernel takes them."""
+        n_panels, rank, width = self.panels.shape
+        codes = np.zeros((n_panels, rank + rank % 2, width), np.int8)
+        scales = np.empty((n_panels, 2), self.panels.dtype)
+        for start in range(0, n_panels, 64):
+            part = slice(start, start + 64)
+            largest = np.abs(self.panels[part]).max(axis=(1, 2))
+            units = np.maximum(largest / 127, np.finfo(largest.dtype).tiny)
+            exact = self.panels[part] / units[:, None, None]
+            codes[part, :rank] = rounded = np.rint(exact)
+            exact -= rounded
+            errors = units * np.sqrt(np.einsum("ijk,ijk->ik", exact, exact).max(axis=1))
+            scales[part] = np.column_stack([units, errors + (_BOUND_SLACK - 1) * self.largest_norms[part]])
+        return codes, scales
+
     def search(
         self,
         queries: np.ndarray,
@@ -65,6 +86,8 @@ class Catalogue:
             pattern = seen.indptr, seen.indices
         packed_biases, bounds = (self.biases, self.bounds) if biases is None else self._packed(biases)
         n_threads = threads(n_jobs, len(queries) * self.panels.size / 8 if len(queries) > 64 else 0)
+        alone = len(queries) == 1 and self.panels.nbytes >= _LEAST_SKETCHED_BYTES
+        sketches, sketch_scales = self._sketches if alone else (None, None)
         topn.search(
             queries,
             _norms(queries),
@@ -76,6 +99,8 @@ class Catalogue:
             bounds,
             scores,
             best,
+            sketches,
+            sketch_scales,
             n_threads,
         )
         return best, scores

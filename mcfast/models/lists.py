@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import traceback
@@ -201,6 +202,14 @@ def list_frame(
     filled = positions >= 0
     owner, place = np.nonzero(filled)
     columns = {title: ids[owner] for title, ids in owners.items()}
-    return pd.DataFrame(
-        columns | {name: labels[positions[filled]], "score": scores[filled], "rank": place + 1}, copy=False
-    )
+    columns |= {name: labels[positions[filled]], "score": scores[filled], "rank": place + 1}
+    frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    frame.columns = _titles(*columns).view()  # making them anew takes longer than one user's search
+    return frame
+
+
+@functools.cache
+def _titles(*names: str) -> pd.Index:
+    titles = pd.Index(names)
+    titles.get_loc(names[0])  # pandas fills its hash table on first use, which threads must not race for
+    return titles

@@ -47,3 +47,15 @@ def test_top_n_matches_a_full_sort(shape, rank, n, density, dtype):
 def test_ties_go_to_the_first_items():
     form = Form.zeros((1, 100), 4, np.float32)
     assert_array_equal(form.catalogue.search(form.users.rows, 5)[0], [range(5)])
+
+
+@pytest.mark.parametrize(("rank", "dtype", "size"), [(0, "f", 1), (1, "f", 1e-15), (33, "f", 1e15), (64, "d", 1)])
+@pytest.mark.parametrize("bias", [0, 1, 1e4])
+def test_sketches_change_no_list(rank, dtype, size, bias, monkeypatch):
+    monkeypatch.setattr("mcfast.models.catalogue._LEAST_SKETCHED_BYTES", 0)
+    rng = np.random.default_rng(rank)
+    form = Form.of(*(size * rng.normal(size=(n, rank)) for n in (40, 5000)), dtype)
+    form.items.biases[:] = size**2 * (bias + bool(bias) * rng.normal(size=5000))
+    together = form.catalogue.search(form.users.rows, 20)
+    alone = [form.catalogue.search(form.users.rows[k : k + 1], 20) for k in range(40)]
+    assert_array_equal(np.concatenate(alone, axis=1), together)

@@ -1,5 +1,7 @@
 """The short cut for a large file of plainly written numbers, such as a database exports."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -35,7 +37,7 @@ def read_plain(
     for position, column in columns.items():
         kinds[position], addresses[position] = _KINDS[types[position]], column.ctypes.data
     line = np.frombuffer(data[last:end] + b"\n", np.uint8)
-    parts = (line, np.array([0, len(line)], np.int64), np.array([rows[-1], rows[-1] + 1])), (text, bounds, rows)
-    if all(digits.read_rows(*part, ord(sep), kinds, addresses, n_threads) for part in parts):
+    read = partial(digits.read_rows, sep=ord(sep), kinds=kinds, columns=addresses, n_threads=n_threads)
+    if read(line, np.array([0, len(line)]), np.array([rows[-1], rows[-1] + 1])) and read(text, bounds, rows):
         return [pa.chunked_array([column]) for column in columns.values()]
     return None
