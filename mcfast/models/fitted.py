@@ -66,6 +66,7 @@ class FittedAccess:
 
     input_kind: ClassVar[str | None] = None  # "counts" in a model that reads raw input as counts
     is_linear: ClassVar[bool] = True  # false where `_score_pairs` and `_score_all_items` are overridden
+    _stops_short: ClassVar[bool] = False  # true where a fit is not the optimum that `_fold_in` goes all the way to
     n_jobs: int | None
     _fitted: Fitted
 

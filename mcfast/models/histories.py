@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mcfast.data.cells import as_column, as_numbers, as_pandas, is_frame
-from mcfast.data.columns import find_columns
+from mcfast.data.columns import find_columns, role_of
 from mcfast.data.inputs import as_ratings
 from mcfast.data.matrices import is_sparse
 from mcfast.data.merging import moved
@@ -72,8 +72,10 @@ def _from_table(table: Any, fitted: Fitted, of_counts: bool, needs_values: bool)
 
 
 def _items_and_values(history: Any, needs_values: bool) -> tuple[list[Any], list[Any]]:
-    if isinstance(history, pd.Series) and not (isinstance(history.index, pd.RangeIndex) and history.name is not None):
+    if isinstance(history, pd.Series) and history.dtype.kind in "biuf" and role_of(history.name) != "item":
         return history.index.tolist(), history.tolist()
+    if isinstance(history, np.ndarray) and history.dtype.kind in "iuf" and _is_matrix_row(history):
+        raise ValueError("this history looks like a row of a matrix, not like a list of items: pass row[None, :]")
     if isinstance(history, Mapping):
         return list(history), list(history.values())
     items = list(history) if pd.api.types.is_list_like(history) else [history]
@@ -82,6 +84,10 @@ def _items_and_values(history: Any, needs_values: bool) -> tuple[list[Any], list
     if items and needs_values:
         raise ValueError(_NO_VALUES)
     return items, [1.0] * len(items)
+
+
+def _is_matrix_row(array: np.ndarray) -> bool:
+    return bool(np.isnan(array).any() or np.count_nonzero(array == 0) > max(2, len(array) // 2))
 
 
 def _from_collections(users: Any, histories: Any, fitted: Fitted, of_counts: bool, needs_values: bool) -> Histories:

@@ -110,8 +110,8 @@ class Updating(FittedAccess):
         return _placed(own, sources, touched, folded)
 
     def _has_context(self) -> bool:
-        """Whether the fit saw more than the values, such as features or times. Folding in does not."""
-        return bool(getattr(self, "encodings_", None)) or self._uses_time()
+        """Whether more than the values shaped the fit: features, times or an early stop. Folding in sees none."""
+        return self._stops_short or bool(getattr(self, "encodings_", None)) or self._uses_time()
 
     def _keep_context(self, side: str, folded: Side, rows: np.ndarray, before: np.ndarray, counts: np.ndarray) -> None:
         """Give `rows` of `folded` what only the fit knew: how they stood apart from a fold-in of their old entries.

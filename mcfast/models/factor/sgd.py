@@ -54,6 +54,7 @@ class SGD(PenalisedFactors):
     _penalty_decay = 0.93
     _start_deviation = 0.15
     _patience = 4
+    _stops_short = True
 
     def __init__(
         self,
