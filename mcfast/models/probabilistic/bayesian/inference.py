@@ -21,7 +21,7 @@ SIDES = ("user", "item")
 LEAST_NOISE = 1e-6
 _OVER_RELAXATION = 1.5
 _PROBE_PAIRS = 4096
-_PATTERN_VECTORS = {16: 48}  # by size, and 96 for any larger
+_PATTERN_VECTORS = {16: 48, 32: 96}  # by size
 # Sizes (the rank plus one for the bias) are powers of two, which fill the kernels' padded rows.
 _RATINGS_A_ROW_FOR_32, _LARGEST_SIZE = 45, 256
 # The rank doubles if after this many sweeps even the weakest factors are this well determined by the data.
@@ -47,7 +47,7 @@ class Inference:
         usual_size = 32 if self.n_entries > _RATINGS_A_ROW_FOR_32 * sum(self.n_rated.values()) else 16
         self.size = min(usual_size, min(self.n_rated.values()) + 1) if rank is None else rank + 1
 
-        singular_values, sides = pattern_sums(evidence.pattern(), counts, _PATTERN_VECTORS.get(usual_size, 96), seed)
+        singular_values, sides = pattern_sums(evidence.pattern(), counts, _PATTERN_VECTORS[usual_size], seed)
         self.patterns, self.bases, self.features = {}, {}, {}
         for side, (sums, self.bases[side]) in sides.items():
             self.patterns[side] = PatternFeatures.learn(counts[side], sums, singular_values)

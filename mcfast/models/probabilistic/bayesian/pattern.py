@@ -15,7 +15,7 @@ from mcfast.linalg.svd import randomized_svd
 
 # Rows and columns are scaled by count ** -_DAMPING, or the busiest would own every vector.
 _DAMPING = 0.375
-_POWER_STEPS = 3
+_POWER_STEPS = 6
 _CONSTANT = 3.0  # the intercept's feature: large, so that the shared penalty barely holds it back
 
 
