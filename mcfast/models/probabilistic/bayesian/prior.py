@@ -10,6 +10,7 @@ from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 # all factors share keeps them alive for as long as they help.
 _VARIANCE_POOLING, _COEFFICIENT_POOLING = 0.1, 0.15
 _POOLED_STRENGTH = 0.05  # a stronger factor gives no more than one of this strength, or idle ones would fit the noise
+_WELL_DECIDED, _LONGEST_STEP = 0.3, 15.0
 _FIRST_BIAS_VARIANCE = 0.2
 _LEAST_VARIANCE = 1e-9
 
@@ -63,6 +64,10 @@ class Prior:
         )
         deviations = beliefs.squared_deviations()
         variances = (scales @ deviations + spectrum @ doubts) / len(scales)
+        # Where rows have few ratings, their posteriors are nearly the prior and this step is tiny: lengthen it.
+        decided = 1 - (scales @ beliefs.variances[:, :size]) / (len(scales) * self.variances)
+        more_steps = np.clip(_WELL_DECIDED / decided.clip(1e-6) - 1, 0, _LONGEST_STEP)
+        variances *= ((variances / self.variances).clip(0.5, 2) ** more_steps).clip(0.5, 2)
         variances[0] *= self.biases
         self.variances = _pooled(variances, self.profile, giving * _VARIANCE_POOLING)
         beliefs.learn_prior_scales(deviations, 1 / self.variances)
