@@ -36,7 +36,7 @@ class ADMM(NuclearNormModel, Clipped):
     ----------
     constraint : None, "nonnegative" or "psd". A constrained model has no biases.
     rho : the weight of the augmented term. "auto" keeps adapting it, to balance the two residuals.
-    step : the multiplier's step, above 0 and below 1.618.
+    step : the length of a step. Here it is the multiplier's, above 0 and below 1.618.
     """
 
     _rules: ClassVar[dict[str, Rule]] = NuclearNormModel._rules | {

@@ -38,7 +38,7 @@ class BoxLowRank(RecoveryModel, Clipped):
     lower : the lower bound, by default the lowest value. A number, one for each item, or one for each cell (in the
         order of `user_ids_` and `item_ids_`); None for no bound.
     upper : the upper bound, by default the highest value.
-    delta : if given, an observed cell must also stay within this distance of its value.
+    delta : how far an observed cell may be from its value. By default only the box limits it.
     reg : the weight lambda of the entries, against Y's distance from X.
     init : the start: "imputed" (`ImputedSVD`'s result), "perturbed" (the same from perturbed values), "lowrank"
         (a random matrix of this rank) or "random".
