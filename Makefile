@@ -2,14 +2,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNEL_SOURCES := $(wildcard src/*.* src/*/*.*) setup.py
+PYTEST := $(BIN)/pytest -q -n auto --dist loadfile
 
-.PHONY: demo test lint bench microbench clean
+.PHONY: demo test test-bounds test-sanitizers lint bench microbench clean
 
 demo: .venv/built
 	$(BIN)/mcfast demo
 
 test: .venv/built .venv/tools
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(PYTEST) $(TESTS)
+
+# These two build a copy of the package in build/<target>, which shadows the one in place for the length of the run.
+BUILD_APART = $(BIN)/python setup.py -q build --build-base build/$@ --build-lib build/$@/lib
+USE_APART = PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/$@/lib
+
+# A function that cannot raise reports its IndexError as unraisable.
+test-bounds: .venv/tools
+	MCFAST_BUILD_CHECKED=1 $(BUILD_APART)
+	$(USE_APART) $(PYTEST) -W error::pytest.PytestUnraisableExceptionWarning $(TESTS)
+
+# For GCC on Linux. The sanitizer must load before Python, and find the C++ runtime that SciPy and Arrow throw with.
+test-sanitizers: .venv/tools
+	MCFAST_BUILD_SANITIZED=1 $(BUILD_APART)
+	$(USE_APART) LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:abort_on_error=1 \
+	UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1 $(PYTEST) --capture=sys $(TESTS)
 
 lint: .venv/built .venv/tools
 	$(BIN)/ruff check .
@@ -30,10 +47,10 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --upgrade pip
+	$(BIN)/pip install -q --upgrade pip setuptools Cython
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[demo]' 'Cython>=3.1' 'setuptools>=77'
+	$(BIN)/pip install -q -e '.[demo]'
 	touch $@ .venv/built
 
 .venv/built: $(KERNEL_SOURCES) | .venv/installed

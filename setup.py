@@ -1,9 +1,11 @@
-"""Builds the kernels. docs/architecture.md explains the variants and the MCFAST_BUILD_* switches."""
+"""Builds the kernels. docs/architecture.md explains the variants, and docs/installing.md the build switches."""
 
 import os
-import platform
+import shutil
+import sysconfig
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -12,25 +14,39 @@ from setuptools.errors import CompileError, LinkError
 
 PACKAGE = "mcfast._kernels"
 CHECKED = os.environ.get("MCFAST_BUILD_CHECKED") == "1"
+SANITIZED = os.environ.get("MCFAST_BUILD_SANITIZED") == "1"
+STABLE_ABI = os.environ.get("MCFAST_BUILD_STABLE_ABI") == "1"
 GENERATED = Path("build/cython-checked" if CHECKED else "build/cython")
+HEADERS = sorted(path.as_posix() for path in Path("src").glob("*.h"))
 PRECISIONS = {"float32": "float", "float64": "double"}
 ISA_FLAGS = {
-    "baseline": {"unix": [], "msvc": []},
-    "avx2": {"unix": ["-mavx2", "-mfma"], "msvc": ["/arch:AVX2"]},
-    "avx512": {"unix": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"], "msvc": ["/arch:AVX512"]},
+    "baseline": [],
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
 }
-COMMON_FLAGS = {"unix": ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"], "msvc": ["/O2"]}
-# (compile, link), tried in order. The second is Apple's Clang with libomp.
-OPENMP_FLAGS = {
-    "unix": [(["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"])],
-    "msvc": [(["/openmp"], [])],
-}
+COMMON_FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
+SANITIZER_FLAGS = ["-O1", "-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+
+
+class Flags(NamedTuple):
+    to_compile: list[str]
+    to_link: list[str]
 
 
 def instruction_sets() -> list[str]:
     if chosen := os.environ.get("MCFAST_BUILD_ISAS"):
+        if not set(chosen.split(",")) <= set(ISA_FLAGS):
+            raise SystemExit(f"MCFAST_BUILD_ISAS={chosen}: choose among {','.join(ISA_FLAGS)}")
         return chosen.split(",")
-    return list(ISA_FLAGS) if platform.machine().lower() in ("x86_64", "amd64") else ["baseline"]
+    target = sysconfig.get_platform()
+    has_vectors = not target.startswith("win") or clang_cl()
+    return list(ISA_FLAGS) if target.endswith(("x86_64", "amd64")) and has_vectors else ["baseline"]
+
+
+def clang_cl() -> Path | None:
+    """Clang in place of MSVC, which has no vector extensions. setuptools itself ignores CC on Windows."""
+    found = shutil.which(os.environ.get("CC", "cl"))
+    return Path(found) if found and Path(found).stem.lower() == "clang-cl" else None
 
 
 def variants(kernel: Extension) -> list[Extension]:
@@ -43,15 +59,16 @@ def variants(kernel: Extension) -> list[Extension]:
             source = GENERATED / f"{name}_{isa}_{dtype}.c"
             if not source.exists():
                 source.write_text(f'#include "src/{name}.c"\n')
-            variant = Extension(
-                f"{PACKAGE}.{isa}.{dtype}.{name}",
-                [source.as_posix()],
-                include_dirs=["src"],
-                define_macros=[("MCFAST_REAL", c_type), (f"MCFAST_{dtype.upper()}", "1")],
-                depends=[*kernel.sources, "src/simd.h", "src/platform.h"],
+            built.append(
+                Extension(
+                    f"{PACKAGE}.{isa}.{dtype}.{name}",
+                    [source.as_posix()],
+                    include_dirs=["src"],
+                    define_macros=[("MCFAST_REAL", c_type), (f"MCFAST_{dtype.upper()}", "1")],
+                    extra_compile_args=ISA_FLAGS[isa],
+                    depends=[*kernel.sources, *HEADERS],
+                )
             )
-            variant.isa = isa
-            built.append(variant)
     return built
 
 
@@ -63,6 +80,7 @@ def extensions() -> list[Extension]:
         [*kernels, Extension(f"{PACKAGE}._cython", [(GENERATED / "_cython.c").as_posix()])],
         build_dir=str(GENERATED),
         include_path=["src"],
+        nthreads=min(os.cpu_count() or 1, len(kernels)),
         shared_utility_qualified_name=f"{PACKAGE}._cython",
         compiler_directives={
             "language_level": 3,
@@ -74,7 +92,12 @@ def extensions() -> list[Extension]:
         },
     )
     vector_names = {f"{PACKAGE}.{path.stem}" for path in vector}
-    return [built for ext in translated for built in (variants(ext) if ext.name in vector_names else [ext])]
+    modules = [built for ext in translated for built in (variants(ext) if ext.name in vector_names else [ext])]
+    if STABLE_ABI:
+        for module in modules:
+            module.py_limited_api = True
+            module.define_macros = [*module.define_macros, ("Py_LIMITED_API", "0x030B0000")]
+    return modules
 
 
 class BuildKernels(build_ext):
@@ -83,12 +106,11 @@ class BuildKernels(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
     def build_extensions(self) -> None:
-        family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
-        compile_openmp, link_openmp = self.openmp_flags(family)
+        common, openmp_candidates = self.choose_compiler()
+        openmp = self.first_that_builds(openmp_candidates)
         for ext in self.extensions:
-            isa_flags = ISA_FLAGS[getattr(ext, "isa", "baseline")][family]
-            ext.extra_compile_args = COMMON_FLAGS[family] + isa_flags + compile_openmp
-            ext.extra_link_args = link_openmp
+            ext.extra_compile_args = common.to_compile + openmp.to_compile + ext.extra_compile_args
+            ext.extra_link_args = common.to_link + openmp.to_link
         super().build_extensions()
 
     def copy_extensions_to_source(self) -> None:
@@ -96,19 +118,38 @@ class BuildKernels(build_ext):
             Path(*ext.name.split(".")).parent.mkdir(parents=True, exist_ok=True)
         super().copy_extensions_to_source()
 
-    def openmp_flags(self, family: str) -> tuple[list[str], list[str]]:
+    def choose_compiler(self) -> tuple[Flags, list[Flags]]:
+        """Its flags for every module, and the ways in which it may offer OpenMP."""
+        if self.compiler.compiler_type != "msvc":
+            checks = SANITIZER_FLAGS if SANITIZED else []
+            apple = Flags(["-Xpreprocessor", "-fopenmp"], ["-lomp"])
+            return Flags(COMMON_FLAGS + checks, checks), [Flags(["-fopenmp"], ["-fopenmp"]), apple]
+        if clang := clang_cl():
+            self.compiler.initialize()
+            self.compiler.cc = str(clang)
+            # By its full path: Visual Studio has a libomp.lib too, whose DLL may not be redistributed.
+            libomp = clang.parents[1] / "lib" / "libomp.lib"
+            return Flags([f"/clang:{flag}" for flag in COMMON_FLAGS], []), [Flags(["/clang:-fopenmp"], [str(libomp)])]
+        return Flags([], []), [Flags(["/openmp"], [])]
+
+    def first_that_builds(self, candidates: list[Flags]) -> Flags:
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
             probe.write_text("#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }\n")
-            for to_compile, to_link in OPENMP_FLAGS[family]:
+            for flags in candidates:
                 try:
-                    objects = self.compiler.compile([str(probe)], output_dir=folder, extra_postargs=to_compile)
-                    self.compiler.link_executable(objects, "probe", output_dir=folder, extra_postargs=to_link)
+                    objects = self.compiler.compile([str(probe)], output_dir=folder, extra_postargs=flags.to_compile)
+                    self.compiler.link_executable(objects, "probe", output_dir=folder, extra_postargs=flags.to_link)
                 except (CompileError, LinkError):
                     continue
-                return to_compile, to_link
+                return flags
         self.warn("this compiler has no OpenMP: mcfast will run on one thread")
-        return [], []
+        return Flags([], [])
 
 
-setup(ext_modules=extensions(), cmdclass={"build_ext": BuildKernels})
+if __name__ == "__main__":  # cythonize's worker processes may import this file
+    setup(
+        ext_modules=extensions(),
+        cmdclass={"build_ext": BuildKernels},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
+    )

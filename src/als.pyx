@@ -1,5 +1,6 @@
 """Half a sweep of alternating least squares: each row's own ridge regression on the other side's factors."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 

@@ -2,7 +2,8 @@
 
 A row's column 0 is its bias. As the other side sees it, that column is the constant 1.
 """
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy

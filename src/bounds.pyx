@@ -1,5 +1,6 @@
 """Find the cells in which a low-rank matrix leaves a box, one register tile at a time."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t, uint32_t
 

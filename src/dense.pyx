@@ -1,5 +1,6 @@
 """The two dense products that tall, padded factors need between sparse passes, on the kernels' own threads."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy

@@ -6,7 +6,7 @@
 
 #include "simd.h"
 
-#ifdef __GNUC__
+#if HAS_VECTORS
 typedef BY_PRECISION(uint32_t, uint64_t) vec_bits __attribute__((vector_size(VEC_BYTES)));
 #define MANTISSA_BITS BY_PRECISION(23, 52)
 #define EXPONENT_BIAS BY_PRECISION(127, 1023)

@@ -1,5 +1,6 @@
 """Each user's own ridge regression on items' unit vectors, with the kernel exp(gamma (a . b - 1))."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 

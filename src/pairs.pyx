@@ -1,5 +1,6 @@
 """The fitted form's scores for a list of (user, item) positions."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 

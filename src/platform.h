@@ -15,8 +15,8 @@
 
 #if defined(_MSC_VER) && defined(_M_X64)
 __declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long feature);
-#define has_avx2() IsProcessorFeaturePresent(40)   /* PF_AVX2_INSTRUCTIONS_AVAILABLE */
-#define has_avx512() IsProcessorFeaturePresent(41) /* PF_AVX512F_INSTRUCTIONS_AVAILABLE */
+#define has_avx2() (IsProcessorFeaturePresent(40) != 0)   /* PF_AVX2_INSTRUCTIONS_AVAILABLE */
+#define has_avx512() (IsProcessorFeaturePresent(41) != 0) /* PF_AVX512F_INSTRUCTIONS_AVAILABLE */
 #elif defined(__x86_64__)
 #define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define has_avx512() \
@@ -26,7 +26,7 @@ __declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long feat
 #define has_avx512() 0
 #endif
 
-#ifdef __GNUC__
+#if defined(__GNUC__) || defined(__clang__)
 #define prefetch(address) __builtin_prefetch(address)
 #define lowest_bit(bits) __builtin_ctz(bits)
 #define claim(flag) (!__atomic_exchange_n(flag, 1, __ATOMIC_RELAXED))

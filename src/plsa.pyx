@@ -3,7 +3,8 @@
 Users are updated in place. The items' statistics are added up apart for each block of users, and since the caller
 fixes the blocks, they do not depend on the threads.
 """
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset

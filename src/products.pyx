@@ -1,5 +1,6 @@
 """Products of a sparse matrix with padded rows of factors, and the residuals of a low-rank matrix on its entries."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 

@@ -1,5 +1,6 @@
 """One epoch of stochastic gradient descent over a grid of cells, with no locks and no races."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport parallel, prange
 from libc.stdint cimport int32_t, int64_t
 

@@ -1,21 +1,29 @@
 /* Vector primitives. The build defines MCFAST_REAL (float or double) and picks the instruction set by its flags.
  *
  * A `vec` holds LANES values of type `real` and takes +, -, * and /, also with a scalar on one side. Without GCC's
- * vector extensions it is a single value, so that the same kernels still compile. */
+ * vector extensions (under MSVC, or with -DHAS_VECTORS=0) it is a single value, and the same kernels still compile. */
 #ifndef MCFAST_SIMD_H
 #define MCFAST_SIMD_H
 
 #include <math.h>
 #include <string.h>
 
+#ifndef HAS_VECTORS
+#if defined(__GNUC__) || defined(__clang__) /* clang-cl does not define __GNUC__ */
+#define HAS_VECTORS 1
+#else
+#define HAS_VECTORS 0
+#endif
+#endif
+
 typedef MCFAST_REAL real;
 
 /* Kernels pass sizes to inline functions as constants to have their loops unrolled, so "inline" must be an order. */
 #undef CYTHON_INLINE
-#ifdef __GNUC__
-#define CYTHON_INLINE inline __attribute__((always_inline))
-#else
+#ifdef _MSC_VER
 #define CYTHON_INLINE __forceinline
+#else
+#define CYTHON_INLINE inline __attribute__((always_inline))
 #endif
 #define PRIMITIVE static CYTHON_INLINE
 
@@ -25,7 +33,7 @@ typedef MCFAST_REAL real;
 #define BY_PRECISION(single, double_) double_
 #endif
 
-#if !defined(__GNUC__)
+#if !HAS_VECTORS
 #define VEC_BYTES BY_PRECISION(4, 8)
 #elif defined(__AVX512F__)
 #define VEC_BYTES 64
@@ -41,7 +49,7 @@ typedef MCFAST_REAL real;
 #define EPSILON BY_PRECISION(1.1920929e-7f, 2.220446049250313e-16)
 #define root BY_PRECISION(sqrtf, sqrt)
 
-#ifdef __GNUC__
+#if HAS_VECTORS
 typedef real vec __attribute__((vector_size(VEC_BYTES)));
 typedef real unaligned_vec __attribute__((vector_size(VEC_BYTES), aligned(sizeof(real))));
 #else
@@ -59,7 +67,7 @@ PRIMITIVE vec ones_after(int lane) {
     return load(step + 15 - lane);
 }
 
-#if defined(__GNUC__) && defined(__AVX2__)
+#if HAS_VECTORS && defined(__AVX2__)
 #include <immintrin.h>
 
 #if VEC_BYTES == 64

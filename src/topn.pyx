@@ -1,5 +1,6 @@
 """Each query's best items, without ever holding all scores: a tile of them is scored and filtered in registers."""
-from cpython.time cimport perf_counter
+from time import perf_counter
+
 from cython.parallel cimport prange
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t

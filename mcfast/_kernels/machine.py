@@ -3,11 +3,11 @@
 import importlib
 import numbers
 import os
+import pkgutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,9 @@ def _load_runtime() -> Any:
     whenever another process is busy. The runtime reads its settings once, as it loads, so they are withdrawn again.
     """
     brief = {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
-    added = {name: value for name, value in brief.items() if name not in os.environ}
+    # LLVM's runtime ends the process if another wheel has loaded a copy of its own, unless told that this is meant.
+    settings = brief | {"KMP_DUPLICATE_LIB_OK": "TRUE"}
+    added = {name: value for name, value in settings.items() if name not in os.environ}
     os.environ.update(added)
     try:
         runtime = importlib.import_module("mcfast._kernels.runtime")
@@ -43,7 +45,7 @@ def _load_runtime() -> Any:
 
 
 def _built_kernels(isa: str) -> list[str]:
-    return [path.name.partition(".")[0] for path in (_FOLDER / isa / "float32").glob(f"*{EXTENSION_SUFFIXES[0]}")]
+    return [module.name for module in pkgutil.iter_modules([str(_FOLDER / isa / "float32")])]
 
 
 _runtime = _load_runtime()
