@@ -43,7 +43,6 @@ class SVDpp(SGD):
 
     _rules: ClassVar[dict[str, Rule]] = {"implicit_reg": number(0, strict=True)}
     _first_share = 1.1
-    _usual_share = 0.7
 
     def __init__(
         self,
