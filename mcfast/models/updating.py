@@ -51,7 +51,7 @@ class Updating(FittedAccess):
         """None if there is nothing to add."""
         if options and isinstance(X, Ratings):
             raise ValueError(f"{', '.join(options)} must be given when the Ratings are built")
-        if getattr(X, "shape", (1,))[0] == 0:
+        if (len(X) if isinstance(X, list) else getattr(X, "shape", (1,))[0]) == 0:
             return None
         of_counts = self._holds_counts()
         new = as_ratings(X, y, **{"kind": "counts" if of_counts else None, **options})

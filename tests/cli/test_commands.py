@@ -197,6 +197,9 @@ def test_recommend_for_several_histories(run):
     expected = mcfast.load("m.mcfast").recommend_for({"ann": {3: 5}, "bo": {8: 1}}, 2)
     assert table(out).to_numpy().tolist() == expected.to_numpy().tolist()
     assert notes.endswith("1 item in the history, left out: 99\n")
+    Path("none.csv").write_text("item,rating\n")
+    baseline = table(run("recommend m.mcfast --user nobody")[1]).drop(columns="user")
+    pd.testing.assert_frame_equal(table(run("recommend m.mcfast --history none.csv")[1]), baseline)
     Path("items.csv").write_text("3\n8\n")
     assert "needs values" in run("recommend m.mcfast --history items.csv")[2]
 

@@ -1,6 +1,7 @@
 """`read_ratings` and `read_pairs`."""
 
 import re
+from contextlib import ExitStack
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,7 +12,7 @@ from mcfast.data.columns import find_columns
 from mcfast.data.files.cells import in_parallel, is_number
 from mcfast.data.files.formats import is_matrix_market, open_file, open_sheet
 from mcfast.data.files.ids import likely_type, read_ids, read_text_ids
-from mcfast.data.files.layout import Expectation
+from mcfast.data.files.layout import Expectation, NoRows
 from mcfast.data.files.numbers import read_numbers
 from mcfast.data.files.options import FileOptions, FilePath
 from mcfast.data.files.roles import find_roles, looks_wide, roles_of_one_history
@@ -111,7 +112,11 @@ def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> 
         if given["weight"] is not None:
             raise ValueError("a history with weights needs a column of users: name it with user=")
         expected = expectation(given, options.get("wide"))._replace(may_be_list=True)
-        with open_file(path, spelling) as data, open_sheet(data, spelling, expected) as sheet:
+        with open_file(path, spelling) as data, ExitStack() as stack:
+            try:
+                sheet = stack.enter_context(open_sheet(data, spelling, expected))
+            except NoRows:
+                return pd.DataFrame({"item": []})
             if roles := roles_of_one_history(sheet, given, of_counts):
                 column = pd.DataFrame(read_roles(sheet, roles, like, spelling)).assign(user=0).get
                 rules = {name: options[name] for name in ("duplicates", "missing_ids", "scale") if name in options}
