@@ -22,6 +22,7 @@ QUALITY = {
     "agreement": Measure("agreement {:.4f}", lower_is_better=False, tie=0.001),
     "recall": Measure("recall {:.4f}", lower_is_better=False, tie=0.002),
     "log_likelihood": Measure("log-likelihood {:.4f}", lower_is_better=False, tie=0.005),
+    "auc": Measure("AUC {:.4f}", lower_is_better=False, tie=0.001),
 }
 
 

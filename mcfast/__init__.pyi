@@ -1,4 +1,6 @@
+from . import applications as applications
 from . import distributed as distributed
+from .applications.tensors import complete_tensor as complete_tensor
 from .data.datasets import fetch_movielens as fetch_movielens
 from .data.files import read_pairs as read_pairs
 from .data.files import read_ratings as read_ratings

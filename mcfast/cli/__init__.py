@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import click
 
-from mcfast.cli import about, compare, complete, demo, fit, lists, use
+from mcfast.cli import about, compare, complete, demo, fit, links, lists, use
 from mcfast.cli.messages import describe_error, say
 
 COMMANDS = [
@@ -22,6 +22,7 @@ COMMANDS = [
     use.update,
     compare.compare,
     complete.complete,
+    links.links,
     demo.demo,
     about.info,
 ]

@@ -75,3 +75,4 @@ def _as_reading(options: list[click.Option]) -> Callable[[Function], Function]:
 ratings_options = _as_reading(_PAIRS + _RATINGS + _FILE)  # for read_ratings
 pairs_options = _as_reading(_PAIRS + _FILE)  # for read_pairs
 table_options = _as_reading(_TABLE + _FILE)  # for read_table
+file_options = _as_reading(_FILE)  # for any other reader

@@ -1,0 +1,234 @@
+"""`GamePredictor`: complete a team x team matrix for each statistic, and turn a predicted box score into a chance."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPRegressor
+from sklearn.utils.validation import check_is_fitted
+
+from mcfast._checks import check_number
+from mcfast._kernels import single_threaded_blas
+from mcfast.applications.games.table import Games
+from mcfast.data.cells import as_column
+from mcfast.data.ratings import Ratings
+from mcfast.models.base import Model
+from mcfast.models.factor.baseline import Baseline
+from mcfast.models.parameters import draw_seed
+
+_FOLDS = 10
+_BIAS_REG = 0.3  # in games. More would shrink away the differences between leagues that seldom meet
+_OLDER_SEASON = 0.4  # from the last season to each earlier one
+_LEAST_WEIGHT = 0.01
+_HIDDEN_UNITS, _NETWORK_REG, _NETWORK_STEPS = 8, 60.0, 60
+
+
+class GamePredictor(BaseEstimator):
+    """Predicts games between teams that may never have met, after Ji et al.
+
+    For each statistic, entry (a, b) of a matrix is what team a records against b on neutral ground. The matrices are
+    completed, and a small network corrects the margin that the predicted box score shows. The network learns from box
+    scores that were predicted without the games of that pairing.
+
+    Parameters
+    ----------
+    model : what completes each matrix. By default `Baseline`: a team's own level plus what its opponent allows.
+    half_life : the share of the latest season's games over which a game's weight halves. None weighs them alike.
+    last_season : the weight of a game of the season before. Each earlier season counts 0.4 times the next.
+    """
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        *,
+        half_life: float | None = 0.8,
+        last_season: float = 0.1,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.half_life = half_life
+        self.last_season = last_season
+        self.random_state = random_state
+
+    def fit(self, games: Any, y: None = None) -> Self:
+        """Learn from a frame with one game a row, such as `read_ncaa` gives, to predict what follows its last game.
+
+        Its columns are team, opponent, score and opponent_score, and perhaps home, season, day or date, and further
+        pairs of statistics. The sides may instead be marked home and away, winner and loser, W and L, or 1 and 2.
+        """
+        check_number("half_life", self.half_life, strict=True, also=[None])
+        check_number("last_season", self.last_season, 0, 1)
+        if not isinstance(self.model, Model | None):
+            raise TypeError(f"model must be an mcfast model, such as mcfast.ALS(rank=2); got {self.model!r}")
+        table, seed = Games.of(games), draw_seed(self.random_state)
+        weights = self._weights(table)
+        used = weights > 0
+        teams, home, weights = table.teams[used], table.home[used], weights[used]
+        pairings = np.unique(np.sort(teams, axis=1), axis=0, return_inverse=True)[1].ravel()
+        if pairings.max() < 2:
+            raise ValueError("the games must be between at least three different pairs of teams")
+        recorded = ~np.isnan(table.values[used]).any(axis=2)
+        folds = np.random.default_rng(seed).permutation(pairings.max() + 1)[pairings] % _FOLDS
+        kept = [k for k, known in enumerate(recorded.T) if len(np.unique(folds[known])) > 1]
+        values = _at_latest_level(table.values[used][:, kept], table.seasons_ago[used])
+
+        advantages = np.array([_home_advantage(teams, column, home, weights) for column in values.swapaxes(0, 1)])
+        neutral = values - home[:, None, None] * advantages[:, None] * [1, -1]
+        unseen = np.empty_like(neutral)
+        for fold in np.unique(folds):
+            rest = folds != fold
+            unseen[~rest] = _box_scores(self._complete(teams[rest], neutral[rest], weights[rest]), teams[~rest])
+        margins = table.values[used, 0, 0] - table.values[used, 0, 1]
+        # Squared, because this season's strengths say little about how sure one can be of older games.
+        self.network_ = _Network(unseen, margins, 2 * advantages[0] * home, (weights / weights.max()) ** 2, seed)
+        self.models_ = self._complete(teams, neutral, weights)
+        self.statistics_ = [table.statistics[k] for k in kept]
+        self.home_advantage_ = float(2 * advantages[0])
+        self._index, self._is_known = table.index, np.isin(np.arange(len(table.index)), teams)
+        self.teams_ = table.index.labels[self._is_known]
+        return self
+
+    def predict_proba(self, teams: Any, opponents: Any) -> np.ndarray:
+        """Each team's chance against its opponent on neutral ground. A draw counts as half a win."""
+        pairs = self._pairs(teams, opponents)
+        return self.network_.chances(_box_scores(self.models_, pairs)) if len(pairs) else np.empty(0)
+
+    def predict_box_score(self, teams: Any, opponents: Any) -> pd.DataFrame:
+        """Each statistic of both sides, on neutral ground."""
+        pairs = self._pairs(teams, opponents)
+        values = _box_scores(self.models_, pairs)
+        columns = {"team": self._index.labels[pairs[:, 0]], "opponent": self._index.labels[pairs[:, 1]]}
+        for k, name in enumerate(self.statistics_):
+            columns |= {name: values[:, k, 0], f"opponent_{name}": values[:, k, 1]}
+        return pd.DataFrame(columns)
+
+    def fill_bracket(self, teams: Any) -> pd.DataFrame:
+        """Send on the favourite of each game: a frame of round, team, opponent, winner, and the winner's chance.
+
+        `teams` are in the bracket's order: the first meets the second, their winner meets that of the next two, ...
+        """
+        alive = np.asarray(as_column(teams, "teams"))
+        if len(alive) < 2 or len(alive) & (len(alive) - 1):
+            raise ValueError(f"a bracket has 2, 4, 8, 16, ... teams; got {len(alive)}")
+        if (repeated := pd.Index(alive).duplicated()).any():
+            raise ValueError(f"the team {alive[repeated].tolist()[0]!r} is in the bracket twice")
+        rounds: list[pd.DataFrame] = []
+        while len(alive) > 1:
+            first, second = alive[::2], alive[1::2]
+            chances = self.predict_proba(first, second)
+            alive = np.where(chances >= 0.5, first, second)
+            picks = {"team": first, "opponent": second, "winner": alive, "chance": np.maximum(chances, 1 - chances)}
+            rounds.append(pd.DataFrame({"round": len(rounds) + 1, **picks}))
+        return pd.concat(rounds, ignore_index=True)
+
+    def _weights(self, games: Games) -> np.ndarray:
+        latest = games.seasons_ago == 0
+        weights = self.last_season * _OLDER_SEASON ** (games.seasons_ago - 1.0)
+        weights[weights < _LEAST_WEIGHT] = 0
+        weights[latest] = 1
+        if games.times is not None and self.half_life is not None:
+            recency = 0.5 ** (pd.Series(-games.times[latest]).rank(pct=True).to_numpy() / self.half_life)
+            weights[latest] = recency / recency.mean()
+        return weights
+
+    def _complete(self, teams: np.ndarray, values: np.ndarray, weights: np.ndarray) -> list[Model]:
+        model = _additive() if self.model is None else self.model
+        return [clone(model).fit(_matrix(teams, column, weights)) for column in values.swapaxes(0, 1)]
+
+    def _pairs(self, teams: Any, opponents: Any) -> np.ndarray:
+        check_is_fitted(self, "models_")
+        sides = []
+        for given in (teams, opponents):
+            labels = as_column([given] if np.isscalar(given) else given, "teams")
+            positions = self._index.look_up(labels, "team")
+            if (unknown := (positions < 0) | ~self._is_known[positions]).any():
+                raise ValueError(f"the team {np.asarray(labels)[unknown].tolist()[0]!r} has no recent game")
+            sides.append(positions)
+        if len(sides[0]) != len(sides[1]) and 1 not in map(len, sides):
+            raise ValueError(f"there are {len(sides[0])} teams and {len(sides[1])} opponents")
+        return np.column_stack(np.broadcast_arrays(*sides))
+
+
+def _additive() -> Model:
+    return Baseline(_BIAS_REG, dtype="float64")
+
+
+def _matrix(teams: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Ratings:
+    """Each game gives two entries. A repeated pairing has their weighted mean and their summed weight."""
+    known, size = ~np.isnan(values.ravel()), int(teams.max()) + 1
+    cells = teams.ravel().astype(np.int64) * size + teams[:, ::-1].ravel()
+    distinct, which = np.unique(cells[known], return_inverse=True)
+    weights = np.repeat(weights, 2)[known]
+    totals = np.bincount(which, weights)
+    means = np.bincount(which, weights * values.ravel()[known]) / totals
+    # An explicit scale keeps predictions of few distinct values, such as goals, from being clipped to them.
+    return Ratings(*np.divmod(distinct, size), means, weight=totals, scale=(-1e300, 1e300))
+
+
+def _box_scores(models: list[Model], teams: np.ndarray) -> np.ndarray:
+    """games x statistics x 2."""
+    return np.stack([model.predict(teams.ravel(), teams[:, ::-1].ravel()).reshape(-1, 2) for model in models], axis=1)
+
+
+def _at_latest_level(values: np.ndarray, seasons_ago: np.ndarray) -> np.ndarray:
+    """Shift each season to the latest one's means, so that a change of the rules is not taken for one of the teams."""
+    means = pd.DataFrame(values.mean(axis=2)).groupby(seasons_ago).mean()
+    return values - (means - means.bfill().iloc[0]).fillna(0).loc[seasons_ago].to_numpy()[:, :, None]
+
+
+def _home_advantage(teams: np.ndarray, values: np.ndarray, home: np.ndarray, weights: np.ndarray) -> float:
+    """What a host gains and a guest loses. Strong teams host more, so the teams' part in `home` is taken out."""
+    if not home.any():
+        return 0.0
+    places = np.where(np.isnan(values), np.nan, home[:, None] * [1.0, -1.0])
+    rest = places - _box_scores([_additive().fit(_matrix(teams, places, weights))], teams)[:, 0]
+    rest *= weights[:, None]
+    return float(np.nansum(rest * (values - np.nanmean(values))) / (np.nansum(rest * places) + 1))
+
+
+class _Network:
+    """From box scores to chances. It learns margins, which tell more than wins do, and then how sure a margin is."""
+
+    def __init__(
+        self, boxes: np.ndarray, margins: np.ndarray, home: np.ndarray, weights: np.ndarray, seed: int
+    ) -> None:
+        self.centres, self.units = boxes.mean(axis=(0, 2))[:, None], boxes.std(axis=(0, 2))[:, None]
+        self.units[self.units <= 1e-9 * np.abs(self.centres)] = np.inf  # a constant statistic says nothing
+        self.margin_unit = float(np.sqrt(np.mean(margins**2))) or 1.0
+        surprises = (margins - home - (boxes[:, 0, 0] - boxes[:, 0, 1])) / self.margin_unit
+        self.layers = MLPRegressor(
+            hidden_layer_sizes=(_HIDDEN_UNITS,),
+            activation="tanh",
+            solver="lbfgs",
+            alpha=_NETWORK_REG,
+            max_iter=_NETWORK_STEPS,
+            random_state=seed,
+        )
+        with single_threaded_blas(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self.layers.fit(self._inputs(boxes), np.r_[surprises, -surprises], sample_weight=np.tile(weights, 2))
+        leads = self._leads(boxes) + home / self.margin_unit
+        won = (np.sign(margins) + 1) / 2
+        calibration = LogisticRegression(fit_intercept=False).fit(
+            np.tile(leads, 2)[:, None], np.repeat([1, 0], len(won)), np.r_[won * weights, (1 - won) * weights]
+        )
+        self.slope = max(float(calibration.coef_[0, 0]), 0.0)
+
+    def chances(self, boxes: np.ndarray) -> np.ndarray:
+        return expit(self.slope * self._leads(boxes))
+
+    def _inputs(self, boxes: np.ndarray) -> np.ndarray:
+        """Each game from the first team's side, and then each from the opponent's."""
+        standard = (boxes - self.centres) / self.units
+        return np.concatenate([standard, standard[:, :, ::-1]]).reshape(2 * len(boxes), -1)
+
+    def _leads(self, boxes: np.ndarray) -> np.ndarray:
+        """Swapping the teams changes only the sign, so the two chances add up to 1."""
+        own, other = self.layers.predict(self._inputs(boxes)).reshape(2, -1)
+        return (boxes[:, 0, 0] - boxes[:, 0, 1]) / self.margin_unit + (own - other) / 2

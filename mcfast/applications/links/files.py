@@ -1,0 +1,42 @@
+"""The three files of a network: the links, as a matrix or a list of pairs, and the two similarities."""
+
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+
+from mcfast.data.files.formats import open_file, open_sheet
+from mcfast.data.files.layout import Expectation
+from mcfast.data.files.options import FileOptions, FilePath
+from mcfast.data.files.tables import read_matrix, read_table
+
+
+def read_network(
+    links: FilePath, row_similarity: FilePath, column_similarity: FilePath, **options: Unpack[FileOptions]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The frames for `predict_links`. A file of links with just two columns lists the linked pairs."""
+    similarities = _matrix(row_similarity, options), _matrix(column_similarity, options)
+    headed: FileOptions = {**options, "header": True}
+    with open_file(links, headed) as data, open_sheet(data, headed, Expectation(wide=False)) as sheet:
+        is_list = not any(map(any, map(sheet.sampled, range(2, len(sheet.names))))) and not any(sheet.names[2:])
+    if not is_list or len(similarities[1]) <= 2:
+        return _matrix(links, options), *similarities
+
+    table = read_table(links, index=False, text=[0, 1], **headed)
+    labels = [it.columns if isinstance(it.index, pd.RangeIndex) else it.index for it in similarities]
+    pairs = [
+        [str(name), *cells] for name, cells in zip(table.columns.get_level_values(0), table.T.to_numpy(), strict=True)
+    ]
+    places = np.array([axis.map(str).get_indexer_for(cells) for axis, cells in zip(labels, pairs, strict=True)])
+    start = int((places[:, 0] < 0).all())  # a header names nothing that the similarities know
+    for side, cells, found in zip(("row", "column"), pairs, places, strict=True):
+        if (found[start:] < 0).any():
+            raise ValueError(f"{links}: the {side} similarity lacks {cells[start + found[start:].argmin()]!r}")
+    matrix = np.zeros((len(labels[0]), len(labels[1])))
+    matrix[*places[:, start:]] = 1
+    return pd.DataFrame(matrix, *labels), *similarities
+
+
+def _matrix(path: FilePath, options: FileOptions) -> pd.DataFrame:
+    with open_file(path, options) as data, open_sheet(data, options, Expectation(wide=True)) as sheet:
+        return read_matrix(sheet, None, None)

@@ -1,0 +1,199 @@
+"""Completion of arrays with three or more axes, through their unfoldings: the matrices with one axis as rows."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mcfast._checks import check_choice, check_memory, check_number
+from mcfast._kernels import single_threaded_blas
+from mcfast.linalg.shrinkage import Shrinkage
+from mcfast.linalg.svd import fill_block
+from mcfast.linalg.tall import gram, orthonormal
+
+_SPARE = 8  # vectors beyond an unfolding's rank, from which it can grow
+_MOMENTUM = 0.8
+_DECAY = 0.9  # of the noise level, at each step that has settled
+_SETTLED = 0.25  # a step has, if it moves the entries by less than this share of the noise level
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 5000
+_PATIENCE = 3  # noise levels
+_LEAST_GAIN = 0.002
+_IMBALANCE, _RHO_FACTOR = 3.0, 1.5
+
+
+def complete_tensor(
+    array: Any, method: str = "factor", *, max_iter: int = 2000, tol: float = 1e-4, random_state: Any = 0
+) -> np.ndarray:
+    """A copy of an array of three or more axes, with its NaN or masked entries filled and the others as they were.
+
+    Parameters
+    ----------
+    method : "factor" keeps one factorisation for each unfolding (TMac; Xu et al., 2015), with ranks that grow until
+        held-out entries gain no more. "nuclear" minimises a weighted sum of the unfoldings' nuclear norms (HaLRTC; Liu
+        et al., 2013), which is convex, but slower and in need of more entries.
+    tol : the change in a step, relative to the entries' spread, at which to stop.
+    """
+    check_choice("method", method, ("factor", "nuclear"))
+    check_number("max_iter", max_iter, 1, integer=True)
+    check_number("tol", tol)
+    filled = _as_floats(array)
+    observed = ~np.isnan(filled)
+    known = filled[observed].astype(float)
+    if not known.size:
+        raise ValueError("the array has no value to go by")
+    peak = np.abs(known).max() or 1.0  # so that no square overflows
+    mean, spread = peak * np.mean(known / peak), peak * np.std(known / peak)
+    if observed.all() or not spread:
+        filled[~observed] = mean
+        return filled
+
+    # With short axes first, unfolding copies long runs. An axis of length 1 says nothing.
+    view = filled.transpose(np.argsort(filled.shape, kind="stable")).squeeze()
+    standard = np.divide(np.subtract(view, mean, dtype=float, order="C"), spread)
+    steps = (_factorise if method == "factor" else _minimise_norms)(standard, tol, np.random.default_rng(random_state))
+    with single_threaded_blas():
+        for estimate in itertools.islice(steps, max_iter):  # noqa: B007
+            pass
+        unfinished = next(steps, None) is not None
+    if unfinished and tol:
+        from sklearn.exceptions import ConvergenceWarning
+
+        warnings.warn(f"the tensor had not settled after max_iter={max_iter} steps", ConvergenceWarning, stacklevel=2)
+    np.copyto(view, mean + spread * estimate, where=np.isnan(standard), casting="same_kind")
+    return filled
+
+
+def _as_floats(array: Any) -> np.ndarray:
+    array = np.ma.asarray(array)
+    if array.ndim < 3:
+        raise ValueError(
+            f"a tensor has three or more axes, and this has {array.ndim}: for a matrix use mcfast.complete"
+        )
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"the array must hold real numbers, not {array.dtype}")
+    check_memory(8 * (6 + 2 * array.ndim) * array.size, f"completing an array of shape {array.shape}")
+    values = array.astype(np.float32 if array.dtype == np.float32 else float).filled(np.nan)
+    if np.isinf(values).any():
+        raise ValueError(f"the entry at {tuple(np.argwhere(np.isinf(values))[0].tolist())} is infinite")
+    return values
+
+
+def _unfold(tensor: np.ndarray, axis: int) -> np.ndarray:
+    return np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
+
+
+def _fold_product(left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], axis: int) -> np.ndarray:
+    """The tensor whose unfolding is left @ right."""
+    if axis == len(shape) - 1:
+        return (right.T @ left.T).reshape(shape)  # spares a transposition in memory
+    return np.moveaxis((left @ right).reshape(-1, *shape[:axis], *shape[axis + 1 :]), 0, axis)
+
+
+def _rms(tensor: np.ndarray) -> float:
+    return float(np.linalg.norm(tensor)) / math.sqrt(tensor.size)
+
+
+class _Factorisations:
+    """The alternation between one factorisation for each unfolding and their mean, with momentum."""
+
+    def __init__(self, tensor: np.ndarray, rng: np.random.Generator) -> None:
+        self.known = np.nan_to_num(tensor).astype(np.float32)
+        self.missing = np.isnan(tensor).astype(np.float32)
+        self.estimate = np.zeros_like(self.known)
+        self.velocity = np.zeros_like(self.known)
+        self.bases: dict[int, np.ndarray] = {}
+        self.widths = dict.fromkeys(range(tensor.ndim), _SPARE)
+        self.rng = rng
+
+    def step(self, noise: float) -> float:
+        """Keep what stands out of noise of this size, and return how far that moved the entries."""
+        filled = self.velocity
+        filled *= _MOMENTUM
+        filled += self.estimate
+        filled *= self.missing
+        filled += self.known
+        estimate = self._approximate(filled, 0, noise)
+        for axis in range(1, filled.ndim):
+            estimate += self._approximate(filled, axis, noise)
+        self.velocity = np.subtract(estimate, self.estimate, out=filled)
+        self.estimate = estimate
+        return _rms(self.velocity)
+
+    def _approximate(self, tensor: np.ndarray, axis: int, noise: float) -> np.ndarray:
+        """This axis's share of the mean, after one round of alternating least squares."""
+        matrix = _unfold(tensor, axis)
+        basis = fill_block(
+            self.bases.get(axis), len(matrix), min(self.widths[axis], *matrix.shape), matrix.dtype, self.rng
+        )
+        basis = orthonormal(matrix @ (basis.T @ matrix).T)
+        coefficients = basis.T @ matrix
+        squares, rotation = (part[..., ::-1] for part in np.linalg.eigh(gram(coefficients.T)))
+        rotation = rotation.astype(np.float32)
+        self.bases[axis] = basis @ rotation
+        # The square of the largest singular value that noise alone would have. Directions fade in above it.
+        floor = (noise * (math.sqrt(matrix.shape[0]) + math.sqrt(matrix.shape[1]))) ** 2
+        gains = ((1 - floor / np.maximum(squares, floor)) / tensor.ndim).astype(np.float32)
+        self.widths[axis] = int(np.count_nonzero(gains)) + _SPARE
+        return _fold_product((self.bases[axis] * gains) @ rotation.T, coefficients, tensor.shape, axis)
+
+
+def _factorise(tensor: np.ndarray, tol: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Lower the noise level, and so raise the ranks, while held-out entries gain; then settle on all entries."""
+    cells = np.flatnonzero(~np.isnan(tensor))
+    held_out = rng.choice(cells, min(math.ceil(_HELD_OUT_SHARE * len(cells)), _MOST_HELD_OUT), replace=False)
+    truth = tensor.flat[held_out]
+    solver = _Factorisations(tensor, rng)
+    solver.known.flat[held_out], solver.missing.flat[held_out] = 0, 1
+
+    noise, waited = 1.0, 0
+    least_error, best_noise, best = math.inf, noise, solver.estimate
+    while waited < _PATIENCE and noise > 1e-4:
+        change = solver.step(noise)
+        yield solver.estimate
+        if change > _SETTLED * noise * min(1.0, 10 * noise):
+            continue
+        error = _rms(solver.estimate.flat[held_out] - truth)
+        # A level that keeps nothing yet, or the same few directions, is no sign that the end has come.
+        waited = 0 if error < (1 - _LEAST_GAIN) * least_error or noise > 0.2 * least_error else waited + 1
+        if error < least_error:
+            least_error, best_noise, best = error, noise, solver.estimate
+        noise *= _DECAY
+        if error < tol:
+            break
+
+    solver.known.flat[held_out], solver.missing.flat[held_out] = truth, 0
+    solver.estimate, solver.velocity = best, np.zeros_like(best)
+    for count in itertools.count(1):
+        change = solver.step(best_noise)
+        yield solver.estimate
+        if count >= 5 and change < max(tol, 0.02 * least_error) and tol:
+            return
+
+
+def _minimise_norms(tensor: np.ndarray, tol: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """ADMM, with a copy of the tensor for each norm. A short axis, which cannot be of low rank, weighs less."""
+    missing, estimate = np.isnan(tensor), np.nan_to_num(tensor)
+    weights = np.sqrt([min(length, tensor.size // length) for length in tensor.shape])
+    thresholds = weights / weights.max() * math.sqrt(tensor.size) * 0.05  # the weights over rho
+    shrinkages = [Shrinkage(seed=rng) for _ in tensor.shape]
+    multipliers = np.zeros((tensor.ndim, *tensor.shape))  # divided by rho
+    copies = np.empty_like(multipliers)
+    while True:
+        for axis, shrink in enumerate(shrinkages):
+            left, values, right = shrink.track(_unfold(estimate + multipliers[axis], axis), thresholds[axis])
+            copies[axis] = _fold_product(left * values, right.T, tensor.shape, axis)
+        # The multipliers' sum stays 0 in the missing cells, so it drops out of their update.
+        before, estimate = estimate, np.where(missing, copies.mean(axis=0), estimate)
+        copies -= estimate
+        multipliers -= copies
+        yield estimate
+        disagreement, change = _rms(copies), _rms(estimate - before)
+        if max(disagreement, change) < tol:
+            return
+        if max(disagreement, change) > _IMBALANCE * min(disagreement, change):
+            factor = _RHO_FACTOR if change > disagreement else 1 / _RHO_FACTOR
+            thresholds *= factor
+            multipliers *= factor
