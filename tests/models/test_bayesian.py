@@ -161,3 +161,13 @@ def test_time_helps_and_its_absence_is_harmless(effect, tmp_path):
     soon, far = (model.predict(test.users, test.items, times=date) for date in ("2030-01-01", "2200-01-01"))
     assert_array_equal(soon, far)
     assert rmse(far, model.predict(test.users, test.items)) < 1.5
+
+
+def test_a_new_item_is_not_taken_for_a_rare_one():
+    rng = np.random.default_rng(0)
+    popularity = rng.beta(0.5, 2, 300)
+    matrix = np.log(popularity + 0.01) + rng.normal(0, 0.5, (300, 1)) + rng.normal(0, 0.5, (300, 300))
+    matrix[rng.random(matrix.shape) > popularity] = np.nan
+    train, test = Ratings.from_matrix(matrix[:, :240]), Ratings.from_matrix(matrix[:, 240:])
+    default, baseline = (mcfast.fit(train, name).predict(test.users, -1) for name in (None, "baseline"))
+    assert rmse(default, test.values) < 1.2 * rmse(baseline, test.values)

@@ -43,6 +43,12 @@ class Beliefs:
         vectors[:, 0] = self.biases
         return vectors
 
+    def put(self, rows: np.ndarray, columns: np.ndarray, new: Beliefs) -> None:
+        """Give some rows the posteriors of `new`, whose columns are these of ours."""
+        self.biases[rows] = new.biases
+        self.means[np.ix_(rows, columns)] = new.means[:, : new.size]
+        self.variances[np.ix_(rows, columns)] = new.variances[:, : new.size]
+
     @blockwise(np.concatenate, per_row=("self",), updates="self")
     def update(
         self, entries: SparseRows, other: Beliefs, prior_precisions: np.ndarray, noise: float, n_jobs: int | None

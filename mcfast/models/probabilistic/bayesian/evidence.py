@@ -38,6 +38,14 @@ class Evidence:
         by_item = _less_biases(self.entries["item"], item_biases, user_biases)
         return SparsePlusLowRank(by_user, by_item, n_jobs=self.problem.n_jobs)
 
+    def column_totals(self, side: str, row_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of the other side, its entries' total weight and weighted sum, with these weights on `side`."""
+        entries, n_jobs = self.entries[side], self.problem.n_jobs
+        weighted = entries.values if entries.weights is None else entries.values * entries.weights
+        return entries.column_sums(entries.weights, row_weights, n_jobs), entries.column_sums(
+            weighted, row_weights, n_jobs
+        )
+
     def update(self, side: str, own: Beliefs, other: Beliefs, prior_precisions: np.ndarray, noise: float) -> np.ndarray:
         """`Beliefs.update` for all rows of a side."""
         return own.update(self.entries[side], other, prior_precisions, noise, self.problem.n_jobs)

@@ -23,6 +23,7 @@ from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.probabilistic.bayesian.drift import TimedEvidence, time_effects
 from mcfast.models.probabilistic.bayesian.evidence import Evidence
 from mcfast.models.probabilistic.bayesian.inference import SIDES, Inference
+from mcfast.models.probabilistic.bayesian.newcomers import Newcomer
 from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures
 from mcfast.models.problem import Problem
 from mcfast.models.side_features import Described, FeatureModel
@@ -135,19 +136,17 @@ class BayesianMF(FeatureModel):
         if self.rank == "auto":
             factors = factors[: max(1, np.count_nonzero(strengths > _LEAST_STRENGTH))]
         kept = np.concatenate([[0], 1 + factors])
-        sides = {side: _side(inference.beliefs[side], kept, inference.bases[side]) for side in SIDES}
         priors = {side: _saved_prior(inference, side, kept, projections.get(side)) for side in SIDES}
+        sides = {side: _side(inference.beliefs[side], kept, inference.bases[side]) for side in SIDES}
         periods = _add_times(evidence, inference, sides, len(factors), seed, unit)
 
         fit.form = Form(len(factors), sides["user"], sides["item"])
         for side, prior in priors.items():
             # The form gives an unknown id no bias, so the bias expected of one moves to the offset.
-            vector = _prior_means(prior, np.zeros(1), np.zeros((1, inference.bases[side].shape[1]), evidence.dtype))[0]
-            prior["unknown_bias"], sides[side].unknown[: len(factors)] = float(vector[0]), vector[1:]
+            vector = prior["newcomer"]["mean"]
+            sides[side].unknown[: len(factors)] = vector[1:]
             sides[side].biases -= vector[0]
             fit.form.offset += float(vector[0])
-        if not self.biases:
-            fit.form.use_average_for_unknown(*evidence.counts.values())
         fit.form.rescale(unit, offset)
         for row in fit.history:
             row["noise"] *= unit
@@ -181,13 +180,15 @@ class BayesianMF(FeatureModel):
         return variances
 
     def _beliefs(self, rows: Side, side: str, positions: np.ndarray) -> Beliefs:
-        """Some of a fitted side's rows, back in standard deviations. Position -1 gets the prior."""
+        """Some of a fitted side's rows, back in standard deviations. Position -1 is a newcomer."""
         prior, size, known = self.priors_[side], self.rank_ + 1, positions >= 0
         beliefs = Beliefs.blank(len(positions), size, rows.rows.dtype)
         factors = np.where(known[:, None], rows.rows[positions, : size - 1], rows.unknown[: size - 1])
         beliefs.means[:, 1:size] = factors / math.sqrt(self.unit_)
-        beliefs.biases[:] = known * rows.biases[positions] / self.unit_ + prior["unknown_bias"]
-        beliefs.variances[:, :size] = np.where(known[:, None], rows.extras["variances"][positions], prior["variances"])
+        beliefs.biases[:] = known * rows.biases[positions] / self.unit_ + prior["newcomer"]["mean"][0]
+        beliefs.variances[:, :size] = np.where(
+            known[:, None], rows.extras["variances"][positions], prior["newcomer"]["variances"]
+        )
         beliefs.precisions[:] = np.where(known, rows.extras["precisions"][positions], 1)
         return beliefs
 
@@ -202,32 +203,29 @@ class BayesianMF(FeatureModel):
             )
         entries = entries.standardized(self.mean_, self.unit_, other.rows.dtype)
         sums = multiply(entries.with_values(np.ones_like(entries.values)), other.extras["pattern"][used], self.n_jobs)
-        own, prior = self._from_prior(side, entries.counts, sums), self.priors_[side]
+        prior, size = self.priors_[side], self.rank_ + 1
+        pattern, newcomer = PatternFeatures(**prior["pattern"]), Newcomer(**prior["newcomer"])
+        features = np.hstack([pattern(entries.counts, sums), np.tile(newcomer.usual_features, (len(sums), 1))])
+        own = Beliefs.blank(len(sums), size, sums.dtype)
+        own.prior_means[:, :size] = features @ prior["coefficients"]
         others = self._beliefs(other, "item" if side == "user" else "user", used)
         for _ in range(_FOLD_IN_ROUNDS):
             errors = own.update(entries, others, 1 / prior["variances"], prior["noise"], self.n_jobs)
             own.learn_precisions(side, entries.counts, errors, prior["noise"])
             own.learn_prior_scales(own.squared_deviations(), 1 / prior["variances"])
-        return self._new_side(side, own, PatternFeatures(**prior["pattern"]).basis(entries.counts, sums))
+        unrated = np.flatnonzero(entries.counts == 0)
+        own.put(unrated, np.arange(size), newcomer.beliefs(len(unrated), sums.dtype))
+        return self._new_side(side, own, pattern.basis(entries.counts, sums))
 
     def _from_features(self, matrix: Matrix, side: str) -> Side:
-        prior, n = self.priors_[side], matrix.shape[0]
-        sums = np.zeros((n, len(prior["pattern"]["singular_values"])), self.fitted.form.dtype)
-        own = self._from_prior(side, np.zeros(n), sums, _projected(matrix, prior["projection"]))
-        return self._new_side(side, own, sums)
-
-    def _from_prior(self, side: str, counts: np.ndarray, sums: np.ndarray, described: Any = None) -> Beliefs:
-        prior, size = self.priors_[side], self.rank_ + 1
-        own = Beliefs.blank(len(counts), size, sums.dtype)
-        own.prior_means[:, :size] = _prior_means(prior, counts, sums, described)
-        own.biases[:], own.means[:, 1:] = own.prior_means[:, 0], own.prior_means[:, 1:]
-        own.variances[:, :size] = prior["variances"]
-        return own
+        prior, n, dtype = self.priors_[side], matrix.shape[0], self.fitted.form.dtype
+        own = Newcomer(**prior["newcomer"]).beliefs(n, dtype, _projected(matrix, prior["projection"]))
+        return self._new_side(side, own, np.zeros((n, len(prior["pattern"]["singular_values"])), dtype))
 
     def _new_side(self, side: str, beliefs: Beliefs, basis: np.ndarray) -> Side:
         fitted = self.fitted.form.users if side == "user" else self.fitted.form.items
         new = _side(beliefs, np.arange(beliefs.size), basis)
-        new.biases -= self.priors_[side]["unknown_bias"]
+        new.biases -= self.priors_[side]["newcomer"]["mean"][0]
         new.biases *= self.biases
         new.rescale(self.unit_)
         blank = fitted.take(np.full(len(new), -1))
@@ -258,21 +256,19 @@ def _side(beliefs: Beliefs, columns: np.ndarray, basis: np.ndarray) -> Side:
 
 
 def _saved_prior(inference: Inference, side: str, columns: np.ndarray, projection: np.ndarray | None) -> dict[str, Any]:
-    prior = inference.priors[side]
+    """All that new rows of a side need. Its rows with no ratings become newcomers on the way."""
+    prior, evidence = inference.priors[side], inference.evidence
+    described, unrated = prior.features[:, prior.groups >= 0], np.flatnonzero(evidence.counts[side] == 0)
+    newcomer = Newcomer.learn(evidence, side, inference.beliefs, columns, described, inference.biases)
+    inference.beliefs[side].put(unrated, columns, newcomer.beliefs(len(unrated), evidence.dtype, described[unrated]))
     return {
         "pattern": asdict(inference.patterns[side]),
+        "newcomer": asdict(newcomer),
         "projection": projection,
-        "usual_features": prior.features[:, prior.groups >= 0].mean(axis=0),
         "coefficients": prior.coefficients[:, columns],
         "variances": prior.variances[columns],
         "noise": float(inference.noise),
     }
-
-
-def _prior_means(prior: dict[str, Any], counts: np.ndarray, sums: np.ndarray, described: Any = None) -> np.ndarray:
-    features = PatternFeatures(**prior["pattern"])(counts, sums)
-    of_pattern, of_described = np.split(prior["coefficients"], [features.shape[1]])
-    return features @ of_pattern + (prior["usual_features"] if described is None else described) @ of_described
 
 
 def _add_times(
