@@ -1,6 +1,6 @@
 """What a user does first, run against an installed mcfast: a file of ratings to a model, lists and a filled table.
 
-Arguments such as `OpenMP=yes kernels=baseline` state how entries of `mcfast.info()` must begin.
+Arguments such as `OpenMP=yes kernels=baseline` state how entries of `mcfast info` must begin.
 """
 
 import io
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import mcfast
+from mcfast._kernels import info
 
 NOISE = 0.1
 
@@ -30,10 +31,10 @@ def command(*arguments: object) -> str:
 def check_installation(expectations: list[str]) -> None:
     home = Path(mcfast.__file__).resolve()
     assert home.is_relative_to(Path(sysconfig.get_path("platlib")).resolve()), f"not an installed copy: {home}"
-    info = mcfast.info()
-    print(sys.version.split()[0], info)
+    found = info()
+    print(sys.version.split()[0], found)
     for name, _, start in (expectation.partition("=") for expectation in expectations):
-        assert str(info[name]).startswith(start), f"{name} is {info[name]}, not {start}"
+        assert str(found[name]).startswith(start), f"{name} is {found[name]}, not {start}"
 
 
 def check_main_job(folder: Path) -> None:
