@@ -89,9 +89,7 @@ def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], n_cells: in
 
 
 def as_array(column: pa.ChunkedArray, dtype: DTypeLike) -> np.ndarray:
-    """A column of numbers in NumPy, with NaN for null. It may be a read-only view."""
-    if column.num_chunks == 1:
-        return column.chunk(0).to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+    """A column of numbers in NumPy, with NaN for null."""
     return convert_chunks(column, lambda chunk: chunk.to_numpy(zero_copy_only=False), dtype)
 
 

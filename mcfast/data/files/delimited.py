@@ -17,7 +17,6 @@ import pyarrow.csv
 from mcfast.data.files.cells import in_parallel, is_gap, is_number, is_text, mask
 from mcfast.data.files.layout import Expectation, Row, common_width
 from mcfast.data.files.options import FileOptions
-from mcfast.data.files.plain import read_plain
 from mcfast.data.files.sheet import TextSheet, first_rows, is_blank
 from mcfast.data.files.source import Bytes, as_cell, as_utf8
 
@@ -59,11 +58,6 @@ class DelimitedSheet(TextSheet):
         return super().read(positions)
 
     def read_as(self, positions: Sequence[int], types: Sequence[pa.DataType]) -> list[pa.ChunkedArray]:
-        if not self._has_quoted_cells:
-            wanted = dict(zip(positions, types, strict=True))
-            if columns := read_plain(self._data, self._start, self._sep, len(self.names), wanted):
-                return columns
-        types = [pa.float64() if type_ == pa.float32() else type_ for type_ in types]  # Arrow would round
         if any(map(pa.types.is_integer, types)) and _may_hide_digits(self._data, self._start, self._sep):
             types = [pa.string() if pa.types.is_integer(type_) else type_ for type_ in types]
         if self._suits_arrow:
@@ -74,10 +68,6 @@ class DelimitedSheet(TextSheet):
     @cached_property
     def _start(self) -> int:
         return _offset_of_line(self._data, self.lines_above)
-
-    @cached_property
-    def _has_quoted_cells(self) -> bool:
-        return self._quoted and self._data.find(b'"', self._start) >= 0
 
     @cached_property
     def _suits_arrow(self) -> bool:
@@ -115,7 +105,7 @@ class DelimitedSheet(TextSheet):
 
     def _parse(self, types: dict[int, pa.DataType]) -> list[pa.ChunkedArray]:
         names = [str(k) for k in range(len(self.names))]
-        quoted = self._has_quoted_cells
+        quoted = self._quoted and self._data.find(b'"', self._start) >= 0
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(self._data)[self._start :]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 4096 * len(names))),

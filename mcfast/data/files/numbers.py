@@ -58,8 +58,6 @@ def read_numbers(column: pa.ChunkedArray, style: NumberStyle, what: str = "value
         values = _from_text(column, style, what)
     elif column.type in (pa.float64(), pa.int64()):
         values = as_array(column, np.float64)
-    elif column.type == pa.float32():
-        values = as_array(column, np.float32)
     else:
         values = as_numbers(column.to_pandas(), what)
     for code in style.missing:

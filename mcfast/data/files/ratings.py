@@ -1,6 +1,5 @@
 """`read_ratings` and `read_pairs`."""
 
-import re
 from contextlib import ExitStack
 from typing import Any, Unpack
 
@@ -25,7 +24,6 @@ from mcfast.errors import RowError
 
 ColumnChoice = str | int | bool | None
 _SIDES = ("user", "item")
-_STARS_OR_COUNT = re.compile(r"-?\d{1,5}(\.[05]0*)?")  # which float32 holds exactly
 
 
 def read_ratings(
@@ -100,7 +98,7 @@ def read_pairs(
             if (empty := np.asarray(pd.isna(columns[side]))).any():
                 raise RowError(int(empty.argmax()), f"the {side} id is empty")
             columns[side] = np.asarray(columns[side])
-        return pd.DataFrame({role: columns[role] for role in ("user", "item", "time") if role in columns})
+        return pd.DataFrame({role: columns[role] for role in ("user", "item", "time") if role in columns}, copy=False)
 
 
 def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> Ratings | pd.DataFrame:
@@ -149,9 +147,7 @@ def read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOpti
         if role in _SIDES:
             return likely_type(sample, _known_ids(like, role))
         plain = sheet.style.is_plain and all(is_number(cell) or not cell for cell in sample)
-        if not plain or (role == "time" and date_format):
-            return pa.string()
-        return pa.float32() if role == "value" and all(map(_STARS_OR_COUNT.fullmatch, sample)) else pa.float64()
+        return pa.float64() if plain and not (role == "time" and date_format) else pa.string()
 
     def read(role: str) -> Any:
         column = columns.pop(role)  # so that it is freed as soon as it has been read

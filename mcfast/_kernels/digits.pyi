@@ -1,6 +1,0 @@
-from numpy import ndarray
-
-def count_lines(text: ndarray, bounds: ndarray, counts: ndarray, n_threads: int) -> None: ...
-def read_rows(
-    text: ndarray, bounds: ndarray, first_rows: ndarray, sep: int, kinds: ndarray, columns: ndarray, n_threads: int
-) -> bool: ...
