@@ -5,6 +5,7 @@ import decimal
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,8 +35,16 @@ def write_archive(path: str | os.PathLike[str], tree: dict[str, Any]) -> None:
 
 
 def read_archive(path: str | os.PathLike[str]) -> Any:
-    with Path(path).expanduser().open("rb") as stream, np.load(stream, allow_pickle=False) as arrays:
-        return _decode(json.loads(arrays[_TREE].tobytes()), arrays)
+    with zipfile.ZipFile(Path(path).expanduser()) as archive:
+        return _decode(json.loads(_read_array(archive, _TREE).tobytes()), archive)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(f"{name}.npy") as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # the checksum is compared at the member's end, which a damaged header may stop short of
+            raise ValueError(f"{name} is longer than its header says")
+    return array
 
 
 def _encode(value: Any, arrays: dict[str, Any]) -> Any:
@@ -73,26 +82,26 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     raise TypeError(f"{value!r} cannot be saved: a model file has no place for the type {type(value).__name__}")
 
 
-def _decode(node: Any, arrays: Any) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     if isinstance(node, list):
-        return [element if type(element) is str else _decode(element, arrays) for element in node]
+        return [element if type(element) is str else _decode(element, archive) for element in node]
     if not isinstance(node, dict):
         return node
     [(kind, content)] = node.items()
     match kind:
         case "tuple":
-            return tuple(_decode(content, arrays))
+            return tuple(_decode(content, archive))
         case "bytes":
             return bytes.fromhex(content)
         case "dict":
-            return {name: _decode(value, arrays) for name, value in content.items()}
+            return {name: _decode(value, archive) for name, value in content.items()}
         case "objects":
-            return np.fromiter(_decode(content, arrays), object, len(content))
+            return np.fromiter(_decode(content, archive), object, len(content))
         case "array":
-            return arrays[content]
+            return _read_array(archive, content)
         case "frame":
-            return pd.DataFrame(_decode(content, arrays))
+            return pd.DataFrame(_decode(content, archive))
         case "sparse":
-            data, rows, columns, shape = _decode(content, arrays)
+            data, rows, columns, shape = _decode(content, archive)
             return scipy.sparse.coo_array((data, (rows, columns)), shape=shape)
     return {cls.__name__: read for cls, read in _AS_TEXT.items()}[kind](content)

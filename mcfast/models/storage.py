@@ -19,6 +19,7 @@ from mcfast.data.sparse import SparseRows
 from mcfast.models import model_class, model_names
 from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form, Side
+from mcfast.models.layouts import LayoutError, check_layout
 
 if TYPE_CHECKING:
     from mcfast.models.base import Model
@@ -58,6 +59,8 @@ def load(path: str | os.PathLike[str]) -> Model:
         return _restore(read_archive(path))
     except _Refusal as refusal:
         raise ValueError(f"cannot load {os.fspath(path)}: {refusal}") from None
+    except LayoutError as part:
+        raise ValueError(f"cannot load {os.fspath(path)}: its {part} is missing, or disagrees with the rest") from None
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             raise
@@ -116,8 +119,17 @@ def _restore(tree: dict[str, Any]) -> Model:
     _require(all(name.endswith("_") and not hasattr(type(model), name) for name in tree["attributes"]), "it is damaged")
     ratings = None if tree["ratings"] is None else _restore_ratings(tree["ratings"], user_index, item_index)
     scale = None if tree["scale"] is None else (float(tree["scale"][0]), float(tree["scale"][1]))
-    model._set_fitted(Fitted(form, user_index, item_index, ratings, scale, tree["attributes"]))
+    _require(scale is None or scale[0] <= scale[1], "its scale is not a range")
+    _adopt(model, Fitted(form, user_index, item_index, ratings, scale, tree["attributes"]), tree)
     return model
+
+
+def _adopt(model: Model, fitted: Fitted, tree: dict[str, Any]) -> None:
+    check_layout(type(model), tree)
+    if "base_attributes_" in fitted.attributes:  # a second stage also holds the arrays of the model that it builds on
+        base = model._new_base()  # type: ignore[attr-defined]
+        check_layout(type(base), tree | {"attributes": fitted.attributes["base_attributes_"]})
+    model._set_fitted(fitted)
 
 
 def _restore_side(tree: dict[str, Any], rank: int, dtype: np.dtype) -> tuple[IdIndex, Side]:
@@ -132,7 +144,8 @@ def _restore_side(tree: dict[str, Any], rank: int, dtype: np.dtype) -> tuple[IdI
     )
     side = Side.of(tree["factors"], tree["biases"])
     side.unknown[:rank], side.extras = tree["unknown"], tree["extras"]
-    _require(side.is_finite(), "its factors are not finite")
+    _require(side.is_finite() and np.isfinite(side.unknown).all(), "its factors are not finite")
+    _require(not tree["positional"] or np.array_equal(ids, np.arange(n)), "its ids disagree with their positions")
     return IdIndex(ids, bool(tree["positional"])), side
 
 
@@ -148,10 +161,12 @@ def _restore_ratings(tree: dict[str, Any], users: IdIndex, items: IdIndex) -> Ra
     entries = SparseRows(indptr, indices, tree["values"], len(items), tree["weights"], tree["times"])
     _require(
         indptr[0] == indptr.min() == 0
-        and indptr[-1] == len(indices)
+        and indptr[-1] == indptr.max() == len(indices)
         and entries.counts.min() >= 0
         and 0 <= indices.min() <= indices.max() < len(items)
         and entries.to_scipy().has_canonical_format,
         "its ratings point out of range or are out of order",
     )
+    amounts = [array for array in (entries.values, entries.weights) if array is not None]
+    _require(all(np.isfinite([array.min(), array.max()]).all() for array in amounts), "its ratings are not finite")
     return Ratings.from_parts(users, items, entries, tree["kind"], tree["scale"])

@@ -81,18 +81,8 @@ class KernelRefit(SecondStage):
         return fit
 
     def _set_fitted(self, fitted: Fitted) -> None:
-        # The supports may come from a file, and the kernel follows them without looking.
-        form, extras = fitted.form, fitted.form.users.extras
-        supports, (n_directions, rank) = extras["supports"], form.extras["directions"].shape
-        if not (
-            supports.shape[1] % _ROW_MULTIPLE == 0
-            and extras["coefficients"].shape == supports.shape
-            and extras["lengths"].max() <= supports.shape[1]
-            and 0 <= supports.min() <= supports.max() < n_directions
-            and 0 <= form.items.extras["places"].min() <= form.items.extras["places"].max() < n_directions
-            and rank == form.rank
-        ):
-            raise ValueError("the users' supports point out of range")
+        if fitted.form.users.extras["supports"].shape[1] % _ROW_MULTIPLE:  # they may come from a file
+            raise ValueError("the users' supports are not padded as the kernel reads them")
         super()._set_fitted(fitted)
 
     def _refit(self, entries: SparseRows, users: Side, items: Side, form: Form, limit: int) -> dict[str, np.ndarray]:

@@ -153,7 +153,8 @@ class GaussianPLSA(ClassMixture, Model):
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         form = self.fitted.form
         entries = entries.standardized(form.offset, self.unit_, np.float64)
-        folded = (self._fold_in_users if side == "user" else self._fold_in_items)(entries, other)
+        model = self._snapshot().set_params(rank=form.rank)  # the parameter may have been changed since the fit
+        folded = (model._fold_in_users if side == "user" else model._fold_in_items)(entries, other)
         folded.rescale(self.unit_)
         narrowed = Side.of(folded.rows[:, : form.rank], folded.biases, form.dtype)
         narrowed.extras = folded.extras

@@ -1,0 +1,112 @@
+"""Whatever is wrong with an array in a model file, `load` refuses it; and no failure of `save` harms the old file."""
+
+import copy
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from saved.specimens import NAMES, answers, specimen
+
+import mcfast
+from mcfast._archive import read_archive
+from mcfast.models import storage
+
+HARMLESS = {("times", "NaN"), ("times", "absent"), ("directions", "longer on axis 0")}
+
+
+def arrays_in(branch, path=()):
+    for key, part in branch.items() if isinstance(branch, dict) else enumerate(branch):
+        if isinstance(part, np.ndarray):
+            yield branch, key, (*path, key)
+        elif isinstance(part, dict | list) and key != "params":
+            yield from arrays_in(part, (*path, key))
+
+
+def damaged_forms(array, path):
+    yield "absent", None
+    yield "deeper", array[..., None]
+    if not array.size:
+        return
+    if path[-1] != "ids":
+        yield "text", array.astype(str)
+    for axis in range(array.ndim):
+        yield f"longer on axis {axis}", np.concatenate([array, array, array], axis)
+        yield f"shorter on axis {axis}", np.delete(array, 0, axis)
+    if array.dtype.kind == "f":
+        yield "NaN", np.full_like(array, np.nan)
+    if array.dtype == np.int32:
+        yield "negative", np.full_like(array, -1)
+        if path[-1] != "serial":
+            yield "out of range", array + 10**6
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_array_that_disagrees_is_refused(name, tmp_path, monkeypatch):
+    """It walks whatever the file holds, so a new array fails here until models/layouts.py describes it."""
+    specimen(name).save(tmp_path / "model")
+    tree = read_archive(tmp_path / "model")
+    monkeypatch.setattr(storage, "read_archive", lambda _: tree)
+    assert answers(mcfast.load("model")) == answers(specimen(name))
+    accepted = []
+    for branch, key, path in list(arrays_in(tree)):
+        whole = branch[key]
+        for damage, branch[key] in damaged_forms(whole, path):
+            if (key, damage) in HARMLESS or ("knots" in path and "axis" in damage):  # any number of knots will do
+                continue
+            try:
+                mcfast.load("model")
+                accepted.append((path, damage))
+            except ValueError as error:
+                assert "cannot load" in str(error)
+        branch[key] = whole
+    assert not accepted
+
+
+def test_a_header_that_ends_an_array_early_is_refused(tmp_path):
+    mcfast.Baseline().fit(np.ones((9000, 2))).save(path := tmp_path / "model")
+    whole = path.read_bytes()
+    start = whole.index(b"{'descr': '<f4', 'fortran_order': False, 'shape': (18000,)") - 2  # the header's length
+    path.write_bytes(whole[:start] + bytes([whole[start] - 4]) + whole[start + 1 :])
+    with pytest.raises(ValueError, match="damaged"):
+        mcfast.load(path)
+
+
+@pytest.mark.parametrize("content", [b"", b"user,item,rating\n", b"\x80\x04N.", b"PK\x05\x06" + bytes(18)])
+def test_other_files_are_refused(content, tmp_path):
+    (tmp_path / "other").write_bytes(content)
+    with pytest.raises(ValueError, match="not an mcfast model file"):
+        mcfast.load(tmp_path / "other")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
+    model, history = copy.deepcopy(specimen(name)), {100: 4, 103: 2}
+    expected = model.recommend_for(history)
+    sizes = {"rank": 40, "hidden": 40, "feature_rank": 40, "dtype": "float64"}
+    model.set_params(**{key: sizes[key] for key in sizes.keys() & model.get_params(deep=False)})
+    assert model.recommend_for(history).equals(expected)
+    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
+    assert np.isfinite(model.to_dense()).all()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_save_that_runs_out_of_room_or_is_killed_leaves_the_old_file(tmp_path):
+    code = """
+import errno, os, resource, signal, mcfast
+model = mcfast.load("model")
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+try:
+    model.save("model", keep_ratings=False)
+except OSError as error:
+    print(error.errno == errno.EFBIG, os.listdir(), flush=True)
+signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+model.save("model", keep_ratings=False)
+"""
+    specimen("ALS").save(path := tmp_path / "model")
+    old = path.read_bytes()
+    result = subprocess.run([sys.executable, "-Bc", code], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (result.stdout, result.returncode) == ("True ['model']\n", -signal.SIGKILL)
+    assert path.read_bytes() == old
