@@ -65,7 +65,12 @@ def fold_in(
     """New rows for a fitted form, by exact ridge regression. Entries and penalties are in the data's units."""
     side = Side.zeros(entries.n_rows, form.rank, form.dtype)
     # The kernel squares its inputs, which float32 survives only near 1.
-    unit = float(np.abs(other.rows[:: 1 + len(other) // 1000]).max()) ** 2 or 1.0
+    sample = slice(None, None, 1 + len(other) // 1000)
+    unit = float(np.abs(other.rows[sample]).max()) ** 2
+    if unit < 1e-8:  # factors that have shrunk away do not tell the size of the data
+        ends = (entries.values.min(), entries.values.max()) if len(entries) else ()
+        gaps = [abs(float(end) - form.offset) for end in ends]
+        unit = max(unit, float(np.abs(other.biases[sample]).max()), *gaps) or 1.0
     if not 1e-8 < unit < 1e8:
         other = copy.deepcopy(other)
         other.rescale(1 / unit)
