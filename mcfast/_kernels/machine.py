@@ -16,6 +16,8 @@ import threadpoolctl
 
 # Below this many multiply-adds a thread, waking it costs more than it saves.
 _WORK_PER_THREAD = 200_000
+# OpenMP ends the process if it cannot start a thread, so `n_jobs` is not followed further than this.
+_MAX_THREADS = max(256, os.cpu_count() or 1)
 _FOLDER = Path(__file__).parent
 
 
@@ -85,7 +87,7 @@ def threads(n_jobs: int | None = -1, work: float = float("inf")) -> int:
     if n_jobs is None or work < 2 * _WORK_PER_THREAD or _threads_lost or not _runtime.has_openmp():
         return 1
     wanted = n_jobs if n_jobs > 0 else min(_cores(), _runtime.max_threads()) + 1 + n_jobs
-    count = int(max(1, min(wanted, work / _WORK_PER_THREAD)))
+    count = int(max(1, min(wanted, work / _WORK_PER_THREAD, _MAX_THREADS)))
     _threads_started |= count > 1
     return count
 
