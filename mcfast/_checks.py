@@ -2,10 +2,14 @@
 
 import math
 import numbers
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import psutil
+
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -35,7 +39,13 @@ def check_number(
     raise ValueError(f"{name} must be {' or '.join([wanted, *map(repr, also)])}; got {value!r}")
 
 
+def _memory() -> int:
+    """The machine's memory, or a container's limit: past that, the process would be killed with no message."""
+    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if os.access(path, os.R_OK)]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
 def check_memory(n_bytes: float, what: str) -> None:
     """Refuse at once what this machine could never hold."""
-    if n_bytes > 1e8 and n_bytes > (total := psutil.virtual_memory().total):
+    if n_bytes > 1e8 and n_bytes > (total := _memory()):
         raise MemoryError(f"{what} would need {n_bytes / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB")

@@ -168,11 +168,11 @@ cdef inline real add_rating(
     int64_t width,
 ) noexcept nogil:
     """Returns the rating's density under the user's mixture."""
-    cdef int64_t v, at, start = 3 * job.indices[k] * width
+    cdef int64_t v, at, start = 3 * width * job.indices[k]
     cdef const real* item = job.items + start
     cdef vec gap, part, mixture = splat(0)
     if k + 4 < job.n_entries:
-        prefetch_row(job.items + 3 * job.indices[k + 4] * width, 3 * width)
+        prefetch_row(job.items + 3 * width * job.indices[k + 4], 3 * width)
     for v in range(width // LANES):
         at = v * LANES
         gap = job.values[k] - load(item + at)

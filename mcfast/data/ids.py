@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mcfast._checks import check_memory
 from mcfast._kernels import idmap, threads
 from mcfast.data.cells import as_column
 
@@ -63,6 +64,7 @@ class IdIndex:
     def positions(cls, n: int) -> IdIndex:
         if n > MAX_IDS:
             raise ValueError(f"a matrix may have at most {MAX_IDS:,} rows or columns; got {n:,}")
+        check_memory(32 * n, f"a matrix with {n:,} rows or columns")  # each has an id, an offset and a count
         return cls(np.arange(n, dtype=np.int64), positional=True)
 
     @classmethod

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mcfast._checks import check_memory
 from mcfast.linalg.operators import Operator
 from mcfast.linalg.tall import SVD, orthonormal, tall_svd, transform
 
@@ -44,6 +45,7 @@ def fill_block(
     start: np.ndarray | None, length: int, width: int, dtype: np.dtype, rng: np.random.Generator
 ) -> np.ndarray:
     """`width` columns: those of `start`, and then random ones."""
+    check_memory(4 * length * width * np.dtype(dtype).itemsize, f"{width:,} singular vectors of length {length:,}")
     known = np.empty((length, 0), dtype) if start is None else start[:, :width]
     if known.shape[1] == width:
         return known.astype(dtype, copy=False)

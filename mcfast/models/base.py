@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import warnings
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
+from mcfast._checks import check_memory
 from mcfast._kernels import single_threaded_blas
+from mcfast._kernels.padding import LINE_BYTES
 from mcfast.data.inputs import as_ratings
 from mcfast.data.levels import even_scale
 from mcfast.data.ratings import Ratings
@@ -34,6 +38,7 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
     """
 
     _rules: ClassVar[dict[str, Rule]] = {}
+    _rank_is_cap: ClassVar[bool] = False  # true where a fit may use fewer factors than `rank`
     max_iter: int
     tol: float
     verbose: bool | None
@@ -58,6 +63,7 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         """A model whose `fit` takes more passes it here, and receives it in `_solve`."""
         self._check_parameters()
         ratings = as_ratings(X, y, kind=self.input_kind)
+        self._check_size(ratings.n_users, ratings.n_items)
         with single_threaded_blas():
             fit = self._solve(ratings, **context)
         return self._adopt(fit, ratings)
@@ -84,6 +90,17 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         for name, value in self.get_params(deep=False).items():
             if name in rules:
                 rules[name](name, value)
+
+    def _check_size(self, n_users: int, n_items: int) -> None:
+        """Refuse a fit before it starts, by the least that any solver holds: the factors twice, and a Gram matrix."""
+        rank = getattr(self, "rank", None)
+        what = f"{type(self).__name__} for {n_users:,} users and {n_items:,} items"
+        if self._rank_is_cap or not isinstance(rank, numbers.Integral):
+            rank = 0
+        else:
+            rank, what = int(rank), f"{what} at rank {rank:,}"
+        row_bytes = max(LINE_BYTES, rank * np.dtype(getattr(self, "dtype", "float32")).itemsize)
+        check_memory(2 * (n_users + n_items) * row_bytes + 8 * rank**2, what)
 
     def _has_rating_biases(self) -> bool:
         return self.input_kind != "counts" and getattr(self, "biases", False)

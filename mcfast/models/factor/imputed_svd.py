@@ -38,6 +38,7 @@ class ImputedSVD(Model):
     tol : the relative change of the singular values at which the power iteration stops.
     """
 
+    _rank_is_cap = True
     _rules: ClassVar[dict[str, Rule]] = {"rank": number(1, integer=True, also=["auto"])}
     singular_values_: np.ndarray
     unit_: float

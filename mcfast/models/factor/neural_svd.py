@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mcfast._checks import check_memory
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.base import Model
@@ -42,6 +43,7 @@ class NeuralSVD(SecondStage):
     tol : the least relative gain in RMSE for which the network goes on learning.
     """
 
+    _rank_is_cap = True
     _rules: ClassVar[dict[str, Rule]] = {"hidden": number(1, integer=True), "reg": number(0)}
     network_: dict[str, Any]
 
@@ -110,6 +112,7 @@ class NeuralSVD(SecondStage):
         check, learn = np.split(order, [int(_CHECKING_SHARE * len(order))])
         if not len(check):
             return np.zeros((inputs.shape[1], 1)), np.zeros(1), np.zeros(1), 0.0
+        check_memory(4 * self.hidden * (len(check) + 4 * inputs.shape[1]), f"{self.hidden:,} hidden units")
         network = MLPRegressor(
             hidden_layer_sizes=self.hidden,
             alpha=self.reg,

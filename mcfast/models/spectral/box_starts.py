@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mcfast._checks import check_memory
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.operators import Pattern
 from mcfast.linalg.shrinkage import Shrinkage
@@ -23,6 +24,7 @@ def starting_factors(
     """The entries are in units of their standard deviation. Random starts span the range of their values."""
     entries = pattern.entries
     values, (m, n), dtype = entries.values, entries.shape, entries.values.dtype
+    check_memory(4 * (m + n) * min(rank, m, n) * dtype.itemsize, f"a {m:,} x {n:,} matrix of rank {min(rank, m, n):,}")
     low, width = float(values.min()), float(np.ptp(values))
     if init == "random":  # the first step keeps only this much of it
         return randomized_svd(_Uniform((m, n), dtype, low, width, int(rng.integers(2**32))), rank, seed=rng).factors()

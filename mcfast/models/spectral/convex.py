@@ -50,6 +50,7 @@ SHARED_PARAMETERS = """
 class NuclearNormModel(Model):
     """Minimises `Objective`. A subclass adds `_steps`."""
 
+    _rank_is_cap = True
     _rules: ClassVar[dict[str, Rule]] = {
         "reg": number(0, strict=True, also=["auto"]),
         "rank": number(1, integer=True, also=[None]),

@@ -146,6 +146,7 @@ class RecoveryModel(Model):
     """A subclass adds `_iterates`. After `fit`, `residual_` is |P(R - A)| / |P(A)|, and `stopped_early_` tells whether
     the data proved noisy, so that the fit ended before it met `tol`."""
 
+    _rank_is_cap = True
     _resumes: ClassVar[bool] = True  # whether `_iterates` can go on from an iterate on other entries
     _fruitless_fall: ClassVar[float] = _FRUITLESS_FALL
     _takes_weights: ClassVar[bool] = False
