@@ -19,7 +19,7 @@ from mcfast.distributed.fitting import split_options
 from mcfast.distributed.parts import FilePart, FramePart, Rules, check_columns, find_parts
 from mcfast.errors import RowError
 from mcfast.models.base import Model
-from mcfast.models.lists import list_frame
+from mcfast.models.serving.lists import list_frame
 
 _USERS_A_PARTITION = 1_000_000
 

@@ -6,9 +6,9 @@ from typing import Any
 from mcfast._checks import check_number
 from mcfast.data.inputs import as_ratings
 from mcfast.models.base import Model
-from mcfast.models.leaks import refuse_training_pairs
-from mcfast.models.ranking import DEFAULT_LENGTH, list_quality
-from mcfast.models.variety import Variety
+from mcfast.models.serving.leaks import refuse_training_pairs
+from mcfast.models.serving.ranking import DEFAULT_LENGTH, list_quality
+from mcfast.models.serving.variety import Variety
 
 
 def evaluate(

@@ -15,7 +15,7 @@ from mcfast.data.inputs import as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.evaluation.metrics import evaluate
 from mcfast.models.base import Model
-from mcfast.models.ranking import DEFAULT_LENGTH
+from mcfast.models.serving.ranking import DEFAULT_LENGTH
 from mcfast.models.side_features import FeatureModel
 
 ERRORS = ("rmse", "mae")  # lower is better; of all other measures, higher is

@@ -19,15 +19,15 @@ from mcfast.data.inputs import as_ratings
 from mcfast.data.levels import even_scale
 from mcfast.data.ratings import Ratings
 from mcfast.errors import DivergenceError
-from mcfast.models.explaining import Explaining
 from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form
-from mcfast.models.lists import Recommending
 from mcfast.models.loop import Fit, Loop
 from mcfast.models.parameters import COMMON_RULES, Rule
-from mcfast.models.prediction import Predicting
+from mcfast.models.serving.explaining import Explaining
+from mcfast.models.serving.lists import Recommending
+from mcfast.models.serving.prediction import Predicting
+from mcfast.models.serving.updating import Updating
 from mcfast.models.storage import save_model
-from mcfast.models.updating import Updating
 
 
 class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):

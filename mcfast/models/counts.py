@@ -14,7 +14,7 @@ from mcfast.models.base import Model
 from mcfast.models.form import Form
 from mcfast.models.loop import Fit, Solver
 from mcfast.models.problem import Problem
-from mcfast.models.ranking import RankingFactors, held_out_ndcg, plain_factors
+from mcfast.models.serving.ranking import RankingFactors, held_out_ndcg, plain_factors
 
 
 def _without_zeros(entries: SparseRows) -> SparseRows:

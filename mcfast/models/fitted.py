@@ -15,7 +15,7 @@ from mcfast.data.ids import IdIndex
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.form import Form, Side
-from mcfast.models.neighbours import Neighbours
+from mcfast.models.serving.neighbours import Neighbours
 
 # The public methods that read a fitted model. Each call works on the model as it was when the call began.
 _READERS = frozenset(

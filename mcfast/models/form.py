@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from mcfast._kernels import pairs, threads
 from mcfast._kernels.padding import padded, padded_zeros
-from mcfast.models.catalogue import Catalogue
+from mcfast.models.serving.catalogue import Catalogue
 
 
 @dataclass(eq=False)

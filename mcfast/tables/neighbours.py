@@ -11,7 +11,7 @@ import scipy.optimize
 from mcfast._kernels.padding import padded
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
-from mcfast.models.catalogue import Catalogue
+from mcfast.models.serving.catalogue import Catalogue
 from mcfast.tables.gaps import gaps_of
 
 # Gives the expected values at some cells from the rows' observed ones.

@@ -52,7 +52,7 @@ def test_ties_go_to_the_first_items():
 @pytest.mark.parametrize(("rank", "dtype", "size"), [(0, "f", 1), (1, "f", 1e-15), (33, "f", 1e15), (64, "d", 1)])
 @pytest.mark.parametrize("bias", [0, 1, 1e4])
 def test_sketches_change_no_list(rank, dtype, size, bias, monkeypatch):
-    monkeypatch.setattr("mcfast.models.catalogue._LEAST_SKETCHED_BYTES", 0)
+    monkeypatch.setattr("mcfast.models.serving.catalogue._LEAST_SKETCHED_BYTES", 0)
     rng = np.random.default_rng(rank)
     form = Form.of(*(size * rng.normal(size=(n, rank)) for n in (40, 5000)), dtype)
     form.items.biases[:] = size**2 * (bias + bool(bias) * rng.normal(size=5000))

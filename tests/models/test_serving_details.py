@@ -14,7 +14,7 @@ from samples import count_triples, low_rank, star_triples, stars
 import mcfast
 from mcfast import Ratings
 from mcfast.data.merging import merged
-from mcfast.models import updating
+from mcfast.models.serving import updating
 
 rows = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(1, 9), st.integers(1, 3)), min_size=1)
 

@@ -18,7 +18,6 @@ from mcfast.linalg.svd import randomized_svd
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit
 from mcfast.models.parameters import Rule, draw_seed, number
-from mcfast.models.prediction import Pairs
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.probabilistic.bayesian.drift import TimedEvidence, time_effects
 from mcfast.models.probabilistic.bayesian.evidence import Evidence
@@ -26,6 +25,7 @@ from mcfast.models.probabilistic.bayesian.inference import SIDES, Inference
 from mcfast.models.probabilistic.bayesian.newcomers import Newcomer
 from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures
 from mcfast.models.problem import Problem
+from mcfast.models.serving.prediction import Pairs
 from mcfast.models.side_features import Described, FeatureModel
 
 _MAX_SIDE_FEATURES = 128  # more are replaced by this many singular vectors

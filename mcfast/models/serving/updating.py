@@ -20,7 +20,7 @@ from mcfast.data.sparse import SparseRows, gather
 from mcfast.errors import DivergenceError
 from mcfast.models.fitted import Fitted, FittedAccess
 from mcfast.models.form import Form, Side
-from mcfast.models.histories import check_within_scale
+from mcfast.models.serving.histories import check_within_scale
 
 # Beside the models, which must stay picklable.
 _locks: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()

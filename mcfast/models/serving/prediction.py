@@ -11,8 +11,8 @@ from mcfast.data.cells import as_column, as_times
 from mcfast.data.inputs import as_pairs, as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.models.fitted import FittedAccess
-from mcfast.models.leaks import refuse_training_pairs
-from mcfast.models.ranking import list_quality
+from mcfast.models.serving.leaks import refuse_training_pairs
+from mcfast.models.serving.ranking import list_quality
 
 
 class Pairs(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcfast._kernels.padding import padded
 from mcfast.data.sparse import SparseRows
-from mcfast.models.catalogue import Catalogue
+from mcfast.models.serving.catalogue import Catalogue
 
 
 class Neighbours:

@@ -22,9 +22,9 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import UnknownIdWarning
 from mcfast.models.form import Side
-from mcfast.models.histories import read_histories
-from mcfast.models.search import Searching, rows_or_empty
-from mcfast.models.variety import Variety
+from mcfast.models.serving.histories import read_histories
+from mcfast.models.serving.search import Searching, rows_or_empty
+from mcfast.models.serving.variety import Variety
 
 
 class Recommending(Searching):

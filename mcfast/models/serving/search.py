@@ -10,8 +10,8 @@ from mcfast._checks import check_memory
 from mcfast.data.sparse import SparseRows
 from mcfast.models.fitted import FittedAccess
 from mcfast.models.form import Side
-from mcfast.models.neighbours import Neighbours
-from mcfast.models.variety import Variety
+from mcfast.models.serving.neighbours import Neighbours
+from mcfast.models.serving.variety import Variety
 
 # How many scores are held at a time, where more are needed than the lists keep.
 _BLOCK_SCORES = 1 << 21

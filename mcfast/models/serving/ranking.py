@@ -9,9 +9,9 @@ import numpy as np
 
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
-from mcfast.models.catalogue import Catalogue
 from mcfast.models.form import Form
-from mcfast.models.variety import Variety, variety_measures
+from mcfast.models.serving.catalogue import Catalogue
+from mcfast.models.serving.variety import Variety, variety_measures
 
 if TYPE_CHECKING:
     from mcfast.models.base import Model

@@ -1,0 +1,1 @@
+"""What any fitted model does, written once over the fitted form: predictions, lists, fold-in and updates."""
