@@ -3,21 +3,25 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from mcfast._checks import check_choice, check_memory, check_number
-from mcfast._kernels import single_threaded_blas
+from mcfast._kernels import single_threaded_blas, threads
 from mcfast.linalg.shrinkage import Shrinkage
 from mcfast.linalg.svd import fill_block
-from mcfast.linalg.tall import gram, orthonormal
+from mcfast.linalg.tall import orthonormal
+
+Each = Callable[..., Iterator[Any]]  # `map`, perhaps in threads: the axes are independent within a step
 
 _SPARE = 8  # vectors beyond an unfolding's rank, from which it can grow
 _MOMENTUM = 0.8
-_DECAY = 0.9  # of the noise level, at each step that has settled
-_SETTLED = 0.25  # a step has, if it moves the entries by less than this share of the noise level
+_FIRST_NOISE = 0.5  # of the entries' spread
+_DECAY = 0.85  # of the noise level, at each step that has settled
+_SETTLED = 0.5  # a step has, if it moves the entries by less than this share of the noise level
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 5000
 _PATIENCE = 3  # noise levels
 _LEAST_GAIN = 0.002
@@ -25,7 +29,13 @@ _IMBALANCE, _RHO_FACTOR = 3.0, 1.5
 
 
 def complete_tensor(
-    array: Any, method: str = "factor", *, max_iter: int = 2000, tol: float = 1e-4, random_state: Any = 0
+    array: Any,
+    method: str = "factor",
+    *,
+    max_iter: int = 2000,
+    tol: float = 1e-4,
+    n_jobs: int | None = -1,
+    random_state: Any = 0,
 ) -> np.ndarray:
     """A copy of an array of three or more axes, with its NaN or masked entries filled and the others as they were.
 
@@ -53,8 +63,10 @@ def complete_tensor(
     # With short axes first, unfolding copies long runs. An axis of length 1 says nothing.
     view = filled.transpose(np.argsort(filled.shape, kind="stable")).squeeze()
     standard = np.divide(np.subtract(view, mean, dtype=float, order="C"), spread)
-    steps = (_factorise if method == "factor" else _minimise_norms)(standard, tol, np.random.default_rng(random_state))
-    with single_threaded_blas():
+    solve = _factorise if method == "factor" else _minimise_norms
+    n_threads = threads(n_jobs, 4 * filled.size)
+    with single_threaded_blas(), ThreadPoolExecutor(n_threads) as pool:
+        steps = solve(standard, tol, np.random.default_rng(random_state), pool.map if n_threads > 1 else map)
         for estimate in itertools.islice(steps, max_iter):  # noqa: B007
             pass
         unfinished = next(steps, None) is not None
@@ -96,59 +108,67 @@ def _rms(tensor: np.ndarray) -> float:
     return float(np.linalg.norm(tensor)) / math.sqrt(tensor.size)
 
 
-class _Factorisations:
-    """The alternation between one factorisation for each unfolding and their mean, with momentum."""
+class _Factorisation:
+    """One unfolding as basis @ coefficients, improved by one round of alternating least squares at each call."""
 
-    def __init__(self, tensor: np.ndarray, rng: np.random.Generator) -> None:
-        self.known = np.nan_to_num(tensor).astype(np.float32)
+    def __init__(self, axis: int, rng: np.random.Generator) -> None:
+        self.axis, self.rng = axis, rng
+        self.basis: np.ndarray | None = None
+        self.width = 2 * _SPARE
+
+    def share(self, tensor: np.ndarray, noise: float) -> np.ndarray:
+        """The part of the tensor that stands out of noise of this size, divided by the number of axes."""
+        matrix = _unfold(tensor, self.axis)
+        width = min(self.width, *matrix.shape)
+        basis = orthonormal(fill_block(self.basis, len(matrix), width, matrix.dtype, self.rng))
+        coefficients = basis.T @ matrix
+        images = matrix @ coefficients.T
+        squares, rotation = (part[..., ::-1] for part in np.linalg.eigh((basis.T @ images).astype(float)))
+        rotation = rotation.astype(np.float32)
+        # The square of the largest singular value that noise alone would have. Directions fade in above it.
+        floor = (noise * (math.sqrt(matrix.shape[0]) + math.sqrt(matrix.shape[1]))) ** 2
+        squares = np.maximum(squares, floor).astype(np.float32)
+        gains = (1 - np.float32(floor) / squares) / tensor.ndim
+        self.basis = images @ (rotation / squares)
+        self.width = int(np.count_nonzero(gains)) + _SPARE
+        return _fold_product(self.basis @ (rotation * gains).T, coefficients, tensor.shape, self.axis)
+
+
+class _Alternation:
+    """Between the factorisations and their mean, which fills the gaps; with momentum."""
+
+    def __init__(self, tensor: np.ndarray, rng: np.random.Generator, each: Each) -> None:
+        self.known = np.nan_to_num(tensor.astype(np.float32), copy=False)
         self.missing = np.isnan(tensor).astype(np.float32)
         self.estimate = np.zeros_like(self.known)
         self.velocity = np.zeros_like(self.known)
-        self.bases: dict[int, np.ndarray] = {}
-        self.widths = dict.fromkeys(range(tensor.ndim), _SPARE)
-        self.rng = rng
+        self.factorisations = [_Factorisation(axis, own) for axis, own in enumerate(rng.spawn(tensor.ndim))]
+        self.each = each
 
     def step(self, noise: float) -> float:
-        """Keep what stands out of noise of this size, and return how far that moved the entries."""
+        """Return how far the entries moved."""
         filled = self.velocity
         filled *= _MOMENTUM
         filled += self.estimate
         filled *= self.missing
         filled += self.known
-        estimate = self._approximate(filled, 0, noise)
-        for axis in range(1, filled.ndim):
-            estimate += self._approximate(filled, axis, noise)
+        estimate, *others = self.each(lambda one: one.share(filled, noise), self.factorisations)
+        for share in others:
+            estimate += share
         self.velocity = np.subtract(estimate, self.estimate, out=filled)
         self.estimate = estimate
         return _rms(self.velocity)
 
-    def _approximate(self, tensor: np.ndarray, axis: int, noise: float) -> np.ndarray:
-        """This axis's share of the mean, after one round of alternating least squares."""
-        matrix = _unfold(tensor, axis)
-        basis = fill_block(
-            self.bases.get(axis), len(matrix), min(self.widths[axis], *matrix.shape), matrix.dtype, self.rng
-        )
-        basis = orthonormal(matrix @ (basis.T @ matrix).T)
-        coefficients = basis.T @ matrix
-        squares, rotation = (part[..., ::-1] for part in np.linalg.eigh(gram(coefficients.T)))
-        rotation = rotation.astype(np.float32)
-        self.bases[axis] = basis @ rotation
-        # The square of the largest singular value that noise alone would have. Directions fade in above it.
-        floor = (noise * (math.sqrt(matrix.shape[0]) + math.sqrt(matrix.shape[1]))) ** 2
-        gains = ((1 - floor / np.maximum(squares, floor)) / tensor.ndim).astype(np.float32)
-        self.widths[axis] = int(np.count_nonzero(gains)) + _SPARE
-        return _fold_product((self.bases[axis] * gains) @ rotation.T, coefficients, tensor.shape, axis)
 
-
-def _factorise(tensor: np.ndarray, tol: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _factorise(tensor: np.ndarray, tol: float, rng: np.random.Generator, each: Each) -> Iterator[np.ndarray]:
     """Lower the noise level, and so raise the ranks, while held-out entries gain; then settle on all entries."""
     cells = np.flatnonzero(~np.isnan(tensor))
     held_out = rng.choice(cells, min(math.ceil(_HELD_OUT_SHARE * len(cells)), _MOST_HELD_OUT), replace=False)
     truth = tensor.flat[held_out]
-    solver = _Factorisations(tensor, rng)
+    solver = _Alternation(tensor, rng, each)
     solver.known.flat[held_out], solver.missing.flat[held_out] = 0, 1
 
-    noise, waited = 1.0, 0
+    noise, waited = _FIRST_NOISE, 0
     least_error, best_noise, best = math.inf, noise, solver.estimate
     while waited < _PATIENCE and noise > 1e-4:
         change = solver.step(noise)
@@ -173,18 +193,21 @@ def _factorise(tensor: np.ndarray, tol: float, rng: np.random.Generator) -> Iter
             return
 
 
-def _minimise_norms(tensor: np.ndarray, tol: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _minimise_norms(tensor: np.ndarray, tol: float, rng: np.random.Generator, each: Each) -> Iterator[np.ndarray]:
     """ADMM, with a copy of the tensor for each norm. A short axis, which cannot be of low rank, weighs less."""
     missing, estimate = np.isnan(tensor), np.nan_to_num(tensor)
     weights = np.sqrt([min(length, tensor.size // length) for length in tensor.shape])
     thresholds = weights / weights.max() * math.sqrt(tensor.size) * 0.05  # the weights over rho
-    shrinkages = [Shrinkage(seed=rng) for _ in tensor.shape]
+    shrinkages = [Shrinkage(seed=own) for own in rng.spawn(tensor.ndim)]
     multipliers = np.zeros((tensor.ndim, *tensor.shape))  # divided by rho
     copies = np.empty_like(multipliers)
+
+    def shrink(axis: int) -> None:
+        left, values, right = shrinkages[axis].track(_unfold(estimate + multipliers[axis], axis), thresholds[axis])
+        copies[axis] = _fold_product(left * values, right.T, tensor.shape, axis)
+
     while True:
-        for axis, shrink in enumerate(shrinkages):
-            left, values, right = shrink.track(_unfold(estimate + multipliers[axis], axis), thresholds[axis])
-            copies[axis] = _fold_product(left * values, right.T, tensor.shape, axis)
+        list(each(shrink, range(tensor.ndim)))
         # The multipliers' sum stays 0 in the missing cells, so it drops out of their update.
         before, estimate = estimate, np.where(missing, copies.mean(axis=0), estimate)
         copies -= estimate

@@ -107,9 +107,10 @@ def test_unknown_team(model):
 
 def test_read_ncaa(tmp_path):
     results = ncaa_results((2014, 2015), n=30)
-    results.rename(columns=str.lower).to_csv(tmp_path / "MRegularSeasonDetailedResults.csv", sep=";", index=False)
+    messy = results.astype({"WTeamID": float}).rename(columns=str.lower)
+    messy.to_csv(tmp_path / "MRegularSeasonDetailedResults.csv", sep=";", index=False)
     games, expected = read_ncaa(tmp_path, season=2015), results[30:]
-    assert games["team"].tolist() == expected["WTeamID"].tolist()
+    assert games["team"].dtype.kind == "i" and games["team"].tolist() == expected["WTeamID"].tolist()
     assert (games["home"] == -1).tolist() == (expected["WLoc"] == "A").tolist()
     np.testing.assert_allclose(games["opponent_free_throw_share"], expected["LFTM"] / expected["LFTA"])
     assert len(read_ncaa(tmp_path, range(2014, 2016))) == 60

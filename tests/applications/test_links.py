@@ -64,7 +64,9 @@ def test_the_default_treats_rows_and_columns_alike():
 
 def test_frames_are_matched_by_label_and_keep_theirs():
     links, rows, columns = frames()
-    scores = predict_links(links.replace(0, np.nan), rows.iloc[::-1], columns.sample(frac=1, axis=1, random_state=0))
+    scores = predict_links(
+        links.replace(0, np.nan), rows.iloc[::-1].rename(str.upper), columns.sample(frac=1, axis=1, random_state=0)
+    )
     assert scores.index.equals(links.index) and scores.columns.equals(links.columns)
     plain = predict_links(scipy.sparse.csr_array(links), 100 * np.tril(rows), columns.to_numpy())
     np.testing.assert_allclose(scores, plain, rtol=1e-3)
@@ -131,3 +133,14 @@ def test_the_command(tmp_path, form):
     np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-3)
     if form != "no labels":
         assert found[["row", "column"]].to_numpy().tolist() == expected[["row", "column"]].to_numpy().tolist()
+
+
+def test_the_command_refuses_labels_in_a_later_column(tmp_path, capsys):
+    links, *similarities = frames()
+    paths = [str(tmp_path / name) for name in ("links.csv", "rows.csv", "columns.csv")]
+    links.rename(columns="disease {}".format).assign(drug=links.index).to_csv(paths[0], index=False)
+    for table, path in zip(similarities, paths[1:], strict=True):
+        table.to_csv(path)
+    with pytest.raises(SystemExit, match="1"):
+        main(["links", *paths])
+    assert "labels in the first column" in capsys.readouterr().err

@@ -59,6 +59,12 @@ def test_tiny_arrays(values, method):
     assert np.abs(mcfast.complete_tensor(values, method) - 2).max() <= 1.5
 
 
+@pytest.mark.parametrize("method", ["factor", "nuclear"])
+def test_the_same_bits_for_any_threads(method):
+    _, given = sample((50, 50, 50), 2, 0.5)
+    np.testing.assert_array_equal(*(mcfast.complete_tensor(given, method, max_iter=4, tol=0, n_jobs=n) for n in (1, 2)))
+
+
 def test_stopping_short_is_said():
     with pytest.warns(ConvergenceWarning):
         mcfast.complete_tensor(sample((8, 8, 8), 2, 0.5)[1], max_iter=3)

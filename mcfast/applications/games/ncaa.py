@@ -84,7 +84,7 @@ def _games(sheet: Sheet) -> pd.DataFrame:
 
     games = pd.DataFrame({"season": numbers("season"), "day": numbers("daynum")})
     for role, name in (("team", "wteamid"), ("opponent", "lteamid")):
-        games[role] = np.asarray(read_ids(columns[name]))
+        games[role] = pd.Series(np.asarray(read_ids(columns[name], known=np.empty(0, int)))).infer_objects()
     games["home"] = columns["wloc"].to_pandas().astype(str).str.strip().str.upper().map({"H": 1, "A": -1, "N": 0})
     for side, mark in (("", "w"), ("opponent_", "l")):
         for statistic, name in _COUNTS.items():

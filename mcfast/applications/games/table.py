@@ -62,7 +62,7 @@ class Games:
         if not played.any():
             raise ValueError("there is no game with a score")
         values = np.stack(list(columns.values()), axis=1)
-        _refuse(np.isinf(values).sum(axis=(1, 2)) > 0, "a statistic is infinite")
+        _refuse(np.isinf(values).any(axis=(1, 2)), "a statistic is infinite")
         home = _home(frame, names, marks)
         seasons_ago, times = _calendar(frame, names, played)
         return cls(index, teams[played], list(columns), values[played], home[played], seasons_ago, times)
@@ -71,7 +71,7 @@ class Games:
 Pairs = dict[str, tuple[Hashable, Hashable]]
 
 
-def _refuse(wrong: np.ndarray, problem: str) -> None:
+def _refuse(wrong: np.ndarray | np.bool_, problem: str) -> None:
     if wrong.any():
         raise RowError(int(wrong.argmax()), problem)
 

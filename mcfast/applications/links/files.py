@@ -1,10 +1,12 @@
 """The three files of a network: the links, as a matrix or a list of pairs, and the two similarities."""
 
+import warnings
 from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
+from mcfast.applications.links.network import match_labels
 from mcfast.data.files.formats import open_file, open_sheet
 from mcfast.data.files.layout import Expectation
 from mcfast.data.files.options import FileOptions, FilePath
@@ -27,7 +29,7 @@ def read_network(
     pairs = [
         [str(name), *cells] for name, cells in zip(table.columns.get_level_values(0), table.T.to_numpy(), strict=True)
     ]
-    places = np.array([axis.map(str).get_indexer_for(cells) for axis, cells in zip(labels, pairs, strict=True)])
+    places = np.array([match_labels(cells, axis) for axis, cells in zip(labels, pairs, strict=True)])
     start = int((places[:, 0] < 0).all())  # a header names nothing that the similarities know
     for side, cells, found in zip(("row", "column"), pairs, places, strict=True):
         if (found[start:] < 0).any():
@@ -39,4 +41,11 @@ def read_network(
 
 def _matrix(path: FilePath, options: FileOptions) -> pd.DataFrame:
     with open_file(path, options) as data, open_sheet(data, options, Expectation(wide=True)) as sheet:
-        return read_matrix(sheet, None, None)
+        try:
+            # With a column of labels or an empty row left out, rows would be matched by the wrong positions.
+            with warnings.catch_warnings(action="error", category=UserWarning):
+                return read_matrix(sheet, None, None)
+        except UserWarning as warning:
+            raise ValueError(
+                f"a matrix must have its labels in the first column, and only numbers after: {warning}"
+            ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,13 +116,27 @@ def _is_positions(axis: pd.Index) -> bool:
     return axis.dtype.kind == "i" and axis.equals(pd.RangeIndex(len(axis)))
 
 
+def match_labels(wanted: Any, offered: Any) -> np.ndarray:
+    """Each wanted label's place among the offered ones, or -1. Case counts only where it tells two apart.
+
+    Labels are compared as text, since a file's header makes text of the very numbers that its first column keeps.
+    """
+
+    def loosely(label: Any) -> str:
+        return unicodedata.normalize("NFC", str(label)).casefold()
+
+    exact = {str(label): place for place, label in enumerate(offered)}
+    keys = pd.Index([loosely(label) for label in offered])
+    loose = {keys[place]: place for place in np.flatnonzero(~keys.duplicated(keep=False))}
+    return np.array([exact.get(str(label), loose.get(loosely(label), -1)) for label in wanted], int)
+
+
 def _find(labels: pd.Index, axis: pd.Index, side: str) -> np.ndarray:
-    # By their text, since a file's header makes text of the very numbers that its first column keeps.
     wanted, offered = labels.map(str), axis.map(str)
     for names, owner in ((wanted, f"{side}s of the links"), (offered, f"labels of the {side} similarity")):
         if not names.is_unique:
             raise ValueError(f"{names[names.duplicated()][0]!r} is repeated among the {owner}")
-    places = offered.get_indexer(wanted)
+    places = match_labels(wanted, offered)
     if (lacking := wanted[places < 0]).size:
         advice = ": are the two similarities swapped, or the links transposed?" if len(lacking) == len(wanted) else ""
         raise ValueError(
