@@ -21,7 +21,7 @@ from mcfast.models.form import Form
 from mcfast.models.problem import Problem
 
 _SECONDS_BEFORE_BAR = 2
-_LUCK = 0.1  # the best of many sweeps gains about this over the root of the held-out count, as a share, by chance
+LUCK = 0.1  # the best of many sweeps gains about this over the root of the held-out count, as a share, by chance
 
 
 @dataclass
@@ -122,7 +122,7 @@ class Loop:
             return self.run(solver(problem, False))
         error_of = measure(parts[1], problem.n_jobs)
         rival_error = error_of(rival(parts[0]).form) if rival else math.inf
-        to_beat = rival_error * (1 - _LUCK / math.sqrt(len(parts[1])))
+        to_beat = rival_error * (1 - LUCK / math.sqrt(len(parts[1])))
         errors, converged = self.validate(solver(parts[0], True), error_of, patience)
         del parts, error_of  # before the full problem takes its memory
         if rival and converged and errors[-1] > to_beat:

@@ -32,6 +32,7 @@ from mcfast.models.spectral.path import choose_reg
 from mcfast.models.spectral.recovery import NO_FORM
 
 _ROUGH_TOL, _ROUGH_STEPS = 0.02, 100  # for the penalties along the path
+_PATH_GROWTH = 4  # the most by which the rank is multiplied from one penalty to the next
 _MOST_LEEWAY = 20
 
 SHARED_PARAMETERS = """
@@ -110,8 +111,8 @@ class NuclearNormModel(Model):
     def _objective(self, problem: Problem, seed: int) -> Objective:
         return Objective(problem, self.bias_reg if self._has_rating_biases() else None, seed)
 
-    def _shrinkage(self, start: Point, method: str) -> Shrinkage:
-        shrink = Shrinkage(method, self.rank, start.objective.rng)
+    def _shrinkage(self, start: Point, method: str, most: int | None = None) -> Shrinkage:
+        shrink = Shrinkage(method, min(filter(None, (self.rank, most)), default=None), start.objective.rng)
         first = start.low_rank.right if start.low_rank.rank else start.objective.first.vector[:, None]
         shrink.suggest(first.astype(start.objective.problem.dtype))
         return shrink
@@ -158,15 +159,20 @@ class NuclearNormModel(Model):
             return Point(objective, product_svd(left, right).leading(self.rank or warm.rank), biases), reg / unit, []
         if not isinstance(self.reg, str):
             return origin, self.reg / unit, []
+
+        def next_on_path(point: Point, reg: float) -> Point:
+            # Just below the edge of the noise lie thousands of singular values, and a few show that they do not help.
+            return self._roughly(point, reg, most=_PATH_GROWTH * (point.low_rank.rank + 8))
+
         choice = choose_reg(
-            objective, lambda part: self._objective(part, seed), self._roughly, self.validation_fraction, seed
+            objective, lambda part: self._objective(part, seed), next_on_path, self.validation_fraction, seed
         )
         if choice.start is not None:
             origin = choice.start.within(objective)
         return self._roughly(origin, choice.reg), choice.reg, choice.path
 
-    def _roughly(self, start: Point, reg: float) -> Point:
-        shrink = self._shrinkage(start, "auto")
+    def _roughly(self, start: Point, reg: float, most: int | None = None) -> Point:
+        shrink = self._shrinkage(start, "auto", most)
         for count, step in enumerate(itertools.islice(self._path_steps(start, reg, shrink), _ROUGH_STEPS)):
             if count and step.final and shrink.complete and relative_gradient(step, reg) < _ROUGH_TOL:
                 break

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcfast.models.loop import held_out_error
+from mcfast.models.loop import LUCK, held_out_error
 from mcfast.models.problem import MAX_HELD_OUT, Problem
 from mcfast.models.spectral.objective import Objective, Point
 
@@ -69,6 +69,8 @@ def choose_reg(
     # The norm of noise grows with the root of the number of entries.
     growth = 1 / math.sqrt(1 - share)
     path = [(reg * growth, rank, rmse) for reg, rank, rmse in zip(regs, ranks, errors, strict=True)]
+    if min(errors) > errors[0] * (1 - LUCK / math.sqrt(sum(sizes))):
+        return Choice(max(regs[0] * growth, whole.first.bound), None, path)
     return Choice(_lowest(regs, errors) * growth, start, path)
 
 
