@@ -13,7 +13,7 @@ from sklearn.impute import KNNImputer
 
 import mcfast
 
-SHARES = (0.1, 0.3, 0.5, 0.8)
+SHARES = (0.1, 0.5, 0.8)
 
 
 def neighbours(table: np.ndarray) -> np.ndarray:
