@@ -22,6 +22,7 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
     pd.Timestamp: pd.Timestamp,
     datetime.datetime: datetime.datetime.fromisoformat,
     datetime.date: datetime.date.fromisoformat,
+    datetime.time: datetime.time.fromisoformat,
     decimal.Decimal: decimal.Decimal,
     uuid.UUID: uuid.UUID,
 }
@@ -71,6 +72,12 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         case np.ndarray():
             arrays[name := f"array{len(arrays)}"] = value
             return {"array": name}
+        case pd.Series():
+            return _encode(value.to_numpy(), arrays)
+        case pd.Period():
+            return {"period": [value.ordinal, value.freqstr]}
+        case pd.Interval():
+            return {"interval": each([value.left, value.right, value.closed])}
         case pd.DataFrame():
             return {"frame": _encode({name: column.to_numpy() for name, column in value.items()}, arrays)}
     if scipy.sparse.issparse(value):
@@ -99,6 +106,10 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
             return np.fromiter(_decode(content, archive), object, len(content))
         case "array":
             return _read_array(archive, content)
+        case "period":
+            return pd.Period(ordinal=content[0], freq=content[1])
+        case "interval":
+            return pd.Interval(*_decode(content, archive))
         case "frame":
             return pd.DataFrame(_decode(content, archive))
         case "sparse":

@@ -30,6 +30,9 @@ def saved(tmp_path_factory):
         pd.date_range("2020", periods=3),
         pd.date_range("2020", periods=3, tz="UTC"),
         [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+        [datetime.time(hour) for hour in (1, 2, 3)],
+        pd.period_range("2020", periods=3, freq="M"),
+        pd.interval_range(0, 3),
         [uuid.UUID(int=k) for k in range(3)],
     ],
 )
