@@ -44,7 +44,10 @@ class ModelFiller:
 
     def fitted_gaps(self, matrix: np.ndarray) -> np.ndarray:
         """The predictions for the gaps of the very matrix that was fitted, row by row."""
-        return self.model.to_dense()[np.isnan(matrix)]
+        filled, missing = self.model.to_dense(), np.isnan(matrix)
+        if (empty := missing.all(axis=1)).any():  # as new rows: without biases, their fitted factors predict zeros
+            filled[empty] = self.gaps(matrix[empty][:1])
+        return filled[missing]
 
     def gaps(self, matrix: np.ndarray) -> np.ndarray:
         model, entries = self.model, SparseRows.from_dense(matrix)
