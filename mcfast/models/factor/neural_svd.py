@@ -40,7 +40,9 @@ class NeuralSVD(SecondStage):
     reg : the penalty on the network's weights.
     learning_rate : Adam's rate.
     validation_fraction : the share held out to teach the network. With too few ratings the base stands alone.
-    tol : the least relative gain in RMSE for which the network goes on learning.
+    tol : the least relative gain in RMSE for which the network goes on learning. With 0 it makes `max_iter` epochs.
+
+    `history_` and `n_iter_` are the base model's.
     """
 
     _rank_is_cap = True
@@ -134,9 +136,9 @@ class NeuralSVD(SecondStage):
             layers.append((copy.deepcopy(network.coefs_), copy.deepcopy(network.intercepts_), trust))
             return math.sqrt(np.average((errors[check] - outputs) ** 2, weights=weights[check]))
 
-        curve, converged = self._loop().validate(epochs(), error, _PATIENCE)
+        curve, converged = self._loop().validate(epochs(), error, _PATIENCE if self.tol else self.max_iter)
         fit.converged = fit.converged and converged
-        (first, second), (first_biases, second_biases), trust = layers[len(curve) - 1]
+        (first, second), (first_biases, second_biases), trust = layers[len(curve) - 1 if self.tol else -1]
         return first, first_biases, size * trust * second[:, 0], size * trust * float(second_biases[0])
 
     def _hidden_inputs(self, name: str, side: Side) -> np.ndarray:
