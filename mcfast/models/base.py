@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -65,7 +66,7 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         ratings = as_ratings(X, y, kind=self.input_kind)
         self._check_size(ratings.n_users, ratings.n_items)
         with single_threaded_blas():
-            fit = self._solve(ratings, **context)
+            fit = self._solve(_with_weight(ratings), **context)
         return self._adopt(fit, ratings)
 
     def _adopt(self, fit: Fit, ratings: Ratings) -> Self:
@@ -121,5 +122,16 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         )
 
 
+def _with_weight(ratings: Ratings) -> Ratings:
+    """The ratings that count, under the same ids. One of weight 0 must not steer a step size, a bound or a scale."""
+    entries = ratings.by_user
+    if entries.weights is None or entries.weights.all():
+        return ratings
+    kept = entries.select(entries.weights > 0)
+    if np.all(kept.weights == 1):
+        kept = replace(kept, weights=None)  # a mask, which suits the models that take no weights too
+    return Ratings.from_parts(ratings.user_index, ratings.item_index, kept, ratings.kind, ratings.scale)
+
+
 def _rating_scale(ratings: Ratings) -> tuple[float, float] | None:
-    return None if ratings.kind == "counts" else even_scale(ratings.by_user.values)
+    return None if ratings.kind == "counts" else even_scale(_with_weight(ratings).by_user.values)

@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import star_triples
 
 import mcfast
 from mcfast.models import model_class, model_names
@@ -91,12 +92,29 @@ def test_every_model_from_fit_to_update(name, kind, tmp_path):
     check_model(name, generator(name, kind), kind, tmp_path / "model")
 
 
+@pytest.mark.parametrize("name", model_names())
+def test_a_rating_of_weight_zero_is_as_good_as_absent(name):
+    users, items, values = star_triples(shape=(20, 12), density=0.8)
+    counted = np.arange(len(values)) >= 5
+    params = {"max_iter": 12} if "max_iter" in model_class(name)().get_params() else {}
+    weighted = mcfast.Ratings(users, items, np.where(counted, values, 1000), weight=1.0 * counted)
+    absent = mcfast.Ratings(users[counted], items[counted], values[counted])
+    assert_array_equal(mcfast.fit(weighted, name, **params).to_dense(), mcfast.fit(absent, name, **params).to_dense())
+
+
 @pytest.mark.parametrize("name", ["ALS", "SGD", "SVDpp"])
 def test_factors_that_have_shrunk_away_still_take_new_users(name):
     model = mcfast.fit(np.random.default_rng(0).integers(1, 6, (30, 20)), name, rank=2, max_iter=2, tol=0)
     for side in (model.fitted.form.users, model.fitted.form.items):
         side.rows *= 1e-22
     assert np.isfinite(model.update(mcfast.Ratings([99], [0], [5.0])).to_dense()).all()
+
+
+@pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinRank", "MinNuclearNorm", "BoxLowRank", "ALS"])
+def test_an_empty_row_of_a_table_is_filled_like_the_others(name):
+    table = np.outer(np.linspace(9, 11, 12), np.arange(1, 7))
+    table[3] = np.nan
+    assert_allclose(mcfast.complete(table, name)[3], 10 * np.arange(1, 7), rtol=0.15)
 
 
 @pytest.mark.parametrize("kind", VALUES)

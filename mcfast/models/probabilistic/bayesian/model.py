@@ -107,8 +107,6 @@ class BayesianMF(FeatureModel):
 
     def _solve_with(self, ratings: Ratings, features: dict[str, Described]) -> Fit:
         source = ratings.by_user
-        if source.weights is not None and not source.weights.all():
-            source = source.select(source.weights > 0)
         problem = Problem.standardized(replace(source, times=None), self.biases, self.dtype, self.n_jobs)
         timed = self.biases and source.times is not None and not np.isnan(source.times).all()
         evidence = TimedEvidence(problem, source.times) if timed else Evidence(problem)  # type: ignore[arg-type]
