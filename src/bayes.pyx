@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
 from normal cimport (
     Entries, Normal, add_gram, clear_upper, factorize, form_normal, invert_factor, narrow_to_row, normal_size,
-    place_normal, solve,
+    place_normal,
 )
 from vectors cimport (
     LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load, ones_after, prefetch_row, real,
@@ -75,7 +75,9 @@ cdef void update_rows(const Update* job, int64_t first, int64_t last, real* scra
     cdef int64_t u, width = job.entries.width
     cdef unsigned mode = flush_subnormals()
     for u in range(first, last):
-        if width == 2 * LINE:
+        if width == LINE:
+            update_row(job, u, scratch, LINE)
+        elif width == 2 * LINE:
             update_row(job, u, scratch, 2 * LINE)
         else:
             update_row(job, u, scratch, width)
@@ -84,9 +86,18 @@ cdef void update_rows(const Update* job, int64_t first, int64_t last, real* scra
 
 cdef void solve_and_invert(Normal* normal, int64_t size) noexcept nogil:
     """Leaves the solution in `moment`, and in `panel` the `lower` of `invert_factor`."""
+    cdef int64_t row, k
+    cdef vec sums
     factorize(normal.gram, normal.inverse_pivots, size, normal.step)
-    solve(normal.gram, normal.inverse_pivots, size, normal.step, normal.moment)
     invert_factor(normal.gram, normal.inverse_pivots, size, normal.step, normal.panel)
+    # With the inverse at hand, two products are quicker than two substitutions, whose steps wait for each other.
+    for row in range(size):
+        normal.inverse_pivots[row] = dot(normal.panel + row * normal.step, normal.moment, round_up(row + 1, LANES))
+    for k in range((size + LANES - 1) // LANES):
+        sums = splat(0)
+        for row in range(k * LANES, size):
+            sums = sums + normal.inverse_pivots[row] * load(normal.panel + row * normal.step + k * LANES)
+        store(normal.moment + k * LANES, sums)
 
 
 cdef inline void update_row(const Update* job, int64_t u, real* scratch, int64_t width) noexcept nogil:
