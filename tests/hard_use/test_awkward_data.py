@@ -102,6 +102,14 @@ def test_a_rating_of_weight_zero_is_as_good_as_absent(name):
     assert_array_equal(mcfast.fit(weighted, name, **params).to_dense(), mcfast.fit(absent, name, **params).to_dense())
 
 
+@pytest.mark.parametrize("name", [name for name in model_names() if model_class(name).input_kind != "counts"])
+def test_newcomers_with_one_rating_get_plausible_predictions(name):
+    users, items, values = star_triples(shape=(40, 24))
+    model = mcfast.fit(mcfast.Ratings(users, items, values + 5), name)
+    model.update(mcfast.Ratings([77, 78], [88, 0], [8.0, 8.0]))
+    assert_allclose(model.predict([77, 78], [0, 88]), 8, atol=2)
+
+
 @pytest.mark.parametrize("name", ["ALS", "SGD", "SVDpp"])
 def test_factors_that_have_shrunk_away_still_take_new_users(name):
     model = mcfast.fit(np.random.default_rng(0).integers(1, 6, (30, 20)), name, rank=2, max_iter=2, tol=0)

@@ -214,4 +214,10 @@ class RecoveryModel(Model):
         return fit
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
-        return fold_in(entries, other, self.fitted.form, self.fold_in_reg_[side == "item"], None, self.n_jobs)
+        # Drawn towards the average row: with no biases, a row drawn towards zero would predict zero.
+        form = self.fitted.form
+        average = (form.users if side == "user" else form.items).unknown
+        gaps = entries.with_values(entries.values - np.einsum("ij,j", other.rows, average)[entries.indices])
+        folded = fold_in(gaps, other, form, self.fold_in_reg_[side == "item"], None, self.n_jobs)
+        folded.rows += average
+        return folded
