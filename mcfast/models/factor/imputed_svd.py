@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
-from mcfast.linalg.operators import SparsePlusLowRank
+from mcfast.linalg.mean_filled import less_item_means, mean_filled, row_means
 from mcfast.linalg.products import multiply
 from mcfast.linalg.svd import fill_block, power_step
 from mcfast.models.base import Model
@@ -90,14 +90,7 @@ class ImputedSVD(Model):
 
     def _steps(self, problem: Problem, rank: int, seed: int) -> Iterator[Sweep]:
         (n_users, n_items), dtype = problem.shape, problem.dtype
-        user_means, item_means = _means(problem.by_user), _means(problem.by_item)
-        filled = SparsePlusLowRank(
-            _less_item_means(problem.by_user, "user", item_means),
-            _less_item_means(problem.by_item, "item", item_means),
-            np.column_stack([np.ones(n_users), -user_means]).astype(dtype),
-            np.column_stack([item_means, np.ones(n_items)]).astype(dtype),
-            self.n_jobs,
-        )
+        filled, user_means, item_means = mean_filled(problem.by_user, problem.by_item, 0.0, self.n_jobs)
         problem.release()
         rank, width = min(rank, n_users, n_items), min(rank + _OVERSAMPLING, n_users, n_items)
         form = Form.zeros(problem.shape, rank, dtype)
@@ -129,27 +122,16 @@ def _unweighted(entries: SparseRows) -> SparseRows:
     return entries
 
 
-def _means(entries: SparseRows) -> np.ndarray:
-    return entries.row_sums(entries.values) / np.maximum(entries.counts, 1)
-
-
-def _less_item_means(entries: SparseRows, side: str, item_means: np.ndarray) -> SparseRows:
-    means = item_means.astype(entries.values.dtype)
-    return entries.with_values(
-        entries.values - (means[entries.indices] if side == "user" else means.repeat(entries.counts))
-    )
-
-
 def _project(entries: SparseRows, side: str, other: Side, rank: int, unit: float) -> Side:
     """The least-squares factors of filled rows. Entries and result are standardised; `other` is in `unit`s."""
-    factors, means = other.rows[:, :rank].astype(np.float64) / math.sqrt(unit), _means(entries)
+    factors, means = other.rows[:, :rank].astype(np.float64) / math.sqrt(unit), row_means(entries)
     if side == "user":
         item_means = other.extras["means"]
         filling = item_means @ factors - np.outer(means, factors.sum(axis=0))
     else:
         item_means = means
         filling = np.outer(means, factors.sum(axis=0)) - other.biases.astype(np.float64) / unit @ factors
-    touched, gaps = touched_columns(_less_item_means(entries, side, item_means))
+    touched, gaps = touched_columns(less_item_means(entries, side, item_means))
     inverse = np.linalg.pinv(factors.T @ factors, 1e-6, hermitian=True)
     folded = Side.of((multiply(gaps, factors[touched]) + filling) @ inverse, means if side == "user" else None)
     folded.extras = {} if side == "user" else {"means": means}

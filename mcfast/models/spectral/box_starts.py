@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcfast._checks import check_memory
-from mcfast.data.sparse import SparseRows
+from mcfast.linalg.mean_filled import mean_filled
 from mcfast.linalg.operators import Pattern
 from mcfast.linalg.shrinkage import Shrinkage
 from mcfast.linalg.svd import randomized_svd
@@ -38,21 +38,11 @@ def starting_factors(
 
 def _imputed(pattern: Pattern, values: np.ndarray, truncate: Shrinkage) -> tuple[np.ndarray, np.ndarray]:
     """Fill the gaps with item means, take away user means, truncate, and put the means back."""
-    entries: SparseRows = pattern.entries
-    weighted = values if entries.weights is None else values * entries.weights
-    overall = np.average(values, weights=entries.weights)
-
-    def means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return np.divide(sums, counts, out=np.full(len(sums), overall, np.float64), where=counts > 0).astype(
-            values.dtype
-        )
-
-    users = means(entries.row_sums(weighted), entries.row_sums(entries.weights))
-    items = means(entries.column_sums(weighted), entries.column_sums(entries.weights))
-    left, right = np.column_stack([np.ones_like(users), -users]), np.column_stack([items, np.ones_like(items)])
-    filled = pattern.operator(values - items[entries.indices], left, right)
+    by_user = pattern.entries.with_values(values)
+    by_item = pattern.by_column.with_values(pattern.transpose(values).values)
+    filled, users, items = mean_filled(by_user, by_item, np.average(values, weights=by_user.weights), pattern.n_jobs)
     left, right = truncate(filled, 0.0, slack=1e-3 * len(values) ** 0.5).factors()
-    return np.column_stack([left, users]), np.column_stack([right, np.ones_like(items)])
+    return np.column_stack([left, users.astype(left.dtype)]), np.column_stack([right, np.ones(len(items), right.dtype)])
 
 
 @dataclass(frozen=True)
