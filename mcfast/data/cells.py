@@ -52,7 +52,7 @@ def as_column(data: Any, name: str) -> Column:
             raise ValueError(f"{name} must be one-dimensional; got shape {data.shape}")
         if data.dtype.kind in "UST":
             return data.astype(object)
-        if not data.dtype.isnative:
+        if not (data.dtype.isnative and data.flags.aligned):  # a view of a message or a file may start anywhere
             return data.astype(data.dtype.newbyteorder("="))
     return data
 

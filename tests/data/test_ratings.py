@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from samples import stars
 
 from mcfast import Ratings
+from mcfast.data.cells import as_column
 from mcfast.data.inputs import as_ratings
 
 ID_KINDS = [st.integers(-3, 3), st.integers(-(2**63), 2**63 - 1), st.text("07ab", min_size=1, max_size=2)]
@@ -118,3 +119,11 @@ def test_split_is_a_partition_whatever_the_order_of_the_rows():
     assert_array_equal(frame[frame.pop("_merge") == "left_only"], train.to_frame())
     backwards = Ratings.from_frame(ratings.to_frame()[::-1])
     assert_array_equal(backwards.split(0.25, random_state=3)[1].to_frame()[::-1], test.to_frame())
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32, np.float64])
+def test_a_column_at_an_odd_address_is_aligned_for_the_kernels(dtype):
+    odd = np.frombuffer(b"x" + np.arange(5, dtype=dtype).tobytes(), dtype, offset=1)
+    column = as_column(pd.Series(odd, copy=False), "ids")
+    assert not odd.flags.aligned and column.flags.aligned
+    assert_array_equal(column, odd)
