@@ -16,6 +16,9 @@ from mcfast.models.probabilistic.bayesian.evidence import Evidence
 # A pair with an unknown id may be a rare row's only one, or the first of many. Weighing the known rows by the root of
 # their counts does well in both cases.
 _COUNT_POWER = 0.5
+# Keeps a newcomer among the known rows. Otherwise it would answer a factor that has shrunk away on the other side with
+# a huge one, and two newcomers would multiply theirs.
+_RESTRAINT = 1e-2
 _PENALTIES = np.geomspace(1e-4, 1e2, 13)
 
 
@@ -52,7 +55,8 @@ class Newcomer:
         design, free = other.means[:, columns].astype(np.float64), slice(0 if biases else 1, None)
         residuals = sums - totals * (other.biases + design @ mean)
         gram = (design.T * totals @ design)[free, free]
-        mean[free] += np.linalg.solve(gram + np.diag(1e-3 * gram.diagonal() + 1e-12), residuals @ design[:, free])
+        ridge = 1e-3 * gram.diagonal() + _RESTRAINT * totals.sum() / np.maximum(variances[free], 1e-12)
+        mean[free] += np.linalg.solve(gram + np.diag(ridge), residuals @ design[:, free])
         return cls(mean, variances, usual_features, coefficients)
 
     def beliefs(self, n: int, dtype: np.dtype, features: np.ndarray | None = None) -> Beliefs:
