@@ -109,7 +109,7 @@ class NeuralSVD(SecondStage):
 
         size = float(np.std(held_out.values - predicted)) or 1.0
         errors = ((held_out.values - predicted) / size).astype(np.float32)
-        weights = np.ones(len(errors)) if held_out.weights is None else held_out.weights
+        weights = np.ones(len(errors)) if held_out.weights is None else held_out.weights / held_out.weights.mean()
         order = np.random.default_rng(seed).permutation(np.flatnonzero(weights > 0))
         check, learn = np.split(order, [int(_CHECKING_SHARE * len(order))])
         if not len(check):
