@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import star_triples
 
@@ -108,6 +109,28 @@ def test_newcomers_with_one_rating_get_plausible_predictions(name):
     model = mcfast.fit(mcfast.Ratings(users, items, values + 5), name)
     model.update(mcfast.Ratings([77, 78], [88, 0], [8.0, 8.0]))
     assert_allclose(model.predict([77, 78], [0, 88]), 8, atol=2)
+
+
+def sparse_ratings(n_users=500, n_items=600):
+    """Biases and noise alone, with a few ratings for most users and items, and none for many."""
+    rng = np.random.default_rng(0)
+    users, items = np.unique((rng.random((3000, 2)) ** 3 * [n_users, n_items]).astype(int), axis=0).T
+    values = 7 + rng.normal(size=n_users)[users] + rng.normal(size=n_items)[items] + rng.normal(size=len(users))
+    return scipy.sparse.coo_array((values, (users, items)), shape=(n_users, n_items))
+
+
+@pytest.mark.parametrize("name", ["BayesianMF", "ALS", "SoftImpute", "GaussianPLSA"])
+def test_cells_whose_row_and_column_are_both_empty_are_plausible(name):
+    assert_allclose(mcfast.fit(sparse_ratings(), name).to_dense(), 7, atol=8)
+
+
+@pytest.mark.parametrize("name", ["SGD", "SVDpp"])
+def test_an_update_does_no_harm_where_stopping_early_stood_in_for_the_penalty(name):
+    cells = sparse_ratings()
+    train, rest = mcfast.Ratings(cells.row, cells.col, cells.data).split(0.3)
+    (new, test), model = rest.split(0.5), mcfast.fit(train, name, biases=False)
+    before = mcfast.evaluate(model, test)["rmse"]
+    assert mcfast.evaluate(model.update(new), test)["rmse"] < 1.15 * before
 
 
 @pytest.mark.parametrize("name", ["ALS", "SGD", "SVDpp"])

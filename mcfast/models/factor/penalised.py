@@ -22,6 +22,7 @@ from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 
 _LEAST_SHARE, _PROHIBITIVE = 1e-5, 100.0
+_LEAST_FOLD_IN_PENALTY = 0.1  # as a share of the noise's variance
 
 
 @dataclass
@@ -93,7 +94,12 @@ class PenalisedFactors(Model):
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         scales = entries.row_sums(entries.weights, n_jobs=1) if getattr(self, "scale_reg", True) else 1.0
         bias_penalty = self.bias_reg_[side == "item"] if self.bias_reg_ else None
-        return fold_in(entries, other, self.fitted.form, self.reg_ * self.unit_ * scales, bias_penalty, self.n_jobs)
+        penalties, history = self.reg_ * self.unit_ * scales, self.fitted.attributes.get("history_", ())
+        if self._stops_short and "validation_rmse" in history:
+            # The early stop stood in for a penalty, and an exact solve has no such brake.
+            noise = (history["validation_rmse"].iloc[-1] / self.unit_) ** 2
+            penalties = np.maximum(penalties, _LEAST_FOLD_IN_PENALTY * noise * self.unit_)
+        return fold_in(entries, other, self.fitted.form, penalties, bias_penalty, self.n_jobs)
 
     def _start(self, problem: Problem, seed: int, validated: bool, warm: Form | None) -> Start:
         form = Form.zeros(problem.shape, self.rank, problem.dtype)
