@@ -68,10 +68,10 @@ def _with_arrays(value: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
 
 
 def _aligned(value: Any) -> Any:
-    """Padded rows must start on a cache line, which transport does not keep."""
+    """Arrays must start at a multiple of their item size, and padded rows on a cache line. Transport keeps neither."""
 
     def align(array: np.ndarray) -> np.ndarray:
         is_padded = array.ndim == 2 and array.size and array.shape[1] * array.itemsize % LINE_BYTES == 0
-        return as_padded(array, array.dtype) if is_padded and array.dtype.kind == "f" else array
+        return as_padded(array, array.dtype) if is_padded and array.dtype.kind == "f" else np.require(array, None, "A")
 
     return _with_arrays(value, align)
