@@ -118,6 +118,10 @@ class FittedAccess:
         """
         return form.extras
 
+    def _settled_extras(self) -> tuple[str, ...]:
+        """The extras, of both sides, that a row keeps through every `update`. A new row's are zero."""
+        return ()
+
     def _uses_time(self) -> bool:
         return False
 

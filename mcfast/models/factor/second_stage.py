@@ -52,5 +52,8 @@ class SecondStage(Model):
         base._set_fitted(replace(self.fitted, attributes=self.base_attributes_))
         return base
 
+    def _settled_extras(self) -> tuple[str, ...]:
+        return self._new_base()._settled_extras()
+
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         return self._fitted_base()._fold_in(entries, side, other)

@@ -105,6 +105,9 @@ class Updating(FittedAccess):
         folded = self._fold_in(entries, side, other)
         if self._has_context() and (known := np.flatnonzero(sources[touched] >= 0)).size:
             self._keep_context(side, folded, known, sources[touched[known]], entries.counts[known])
+        if settled := self._settled_extras():
+            before = own.take(sources[touched]).extras
+            folded.extras |= {name: before[name] for name in settled}
         if not folded.is_finite():
             raise DivergenceError(f"the new values are too large for this {type(self).__name__}; it is unchanged")
         return _placed(own, sources, touched, folded)

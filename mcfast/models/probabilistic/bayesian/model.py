@@ -152,6 +152,10 @@ class BayesianMF(FeatureModel):
         fit.attributes |= {"priors_": priors, "periods_": periods}
         return fit
 
+    def _settled_extras(self) -> tuple[str, ...]:
+        # Each side's is a sum over the other's, so renewing them would be a power iteration that grows without bound.
+        return ("pattern",)
+
     def _uses_time(self) -> bool:
         return self.periods_ is not None
 
@@ -213,7 +217,7 @@ class BayesianMF(FeatureModel):
             own.learn_prior_scales(own.squared_deviations(), 1 / prior["variances"])
         unrated = np.flatnonzero(entries.counts == 0)
         own.put(unrated, np.arange(size), newcomer.beliefs(len(unrated), sums.dtype))
-        return self._new_side(side, own, pattern.basis(entries.counts, sums))
+        return self._new_side(side, own, np.zeros_like(sums))
 
     def _from_features(self, matrix: Matrix, side: str) -> Side:
         prior, n, dtype = self.priors_[side], matrix.shape[0], self.fitted.form.dtype

@@ -58,11 +58,6 @@ class PatternFeatures:
         raw *= self.scales
         return raw
 
-    def basis(self, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """These rows' damped singular vectors, which the other side sums."""
-        inverse = np.where(self.singular_values > 1e-3 * self.singular_values[0], self.singular_values, np.inf) ** -1
-        return sums * (_damping(counts, sums.dtype) ** 2)[:, None] * inverse
-
 
 def pattern_sums(pattern: Operator, counts: dict[str, Any], n_vectors: int, seed: int) -> tuple[np.ndarray, dict]:
     """Return the damped pattern's singular values and, for each side, its `sums` and its `basis`."""
