@@ -22,6 +22,7 @@ from mcfast.models.problem import Problem
 _CHECKING_SHARE, _PATIENCE, _BATCH = 0.2, 5, 256
 # Learning starts on a plateau, which a few short epochs would not cross.
 _LEAST_STEPS, _LEAST_EPOCHS = 600, 50
+_LEAST_CHECKS = 15  # fewer examples would let a network pass by luck
 _BLOCK_CELLS = 1 << 18
 
 
@@ -112,7 +113,7 @@ class NeuralSVD(SecondStage):
         weights = np.ones(len(errors)) if held_out.weights is None else held_out.weights / held_out.weights.mean()
         order = np.random.default_rng(seed).permutation(np.flatnonzero(weights > 0))
         check, learn = np.split(order, [int(_CHECKING_SHARE * len(order))])
-        if not len(check):
+        if len(check) < _LEAST_CHECKS:
             return np.zeros((inputs.shape[1], 1)), np.zeros(1), np.zeros(1), 0.0
         check_memory(4 * self.hidden * (len(check) + 4 * inputs.shape[1]), f"{self.hidden:,} hidden units")
         network = MLPRegressor(
