@@ -1,5 +1,6 @@
 """Seeded awkward matrices through every model: the result is finite and usable, or the error is clear."""
 
+import copy
 import zlib
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import star_triples
+from samples import count_triples, star_triples
 
 import mcfast
 from mcfast.models import model_class, model_names
@@ -131,6 +132,20 @@ def test_an_update_does_no_harm_where_stopping_early_stood_in_for_the_penalty(na
     (new, test), model = rest.split(0.5), mcfast.fit(train, name, biases=False)
     before = mcfast.evaluate(model, test)["rmse"]
     assert mcfast.evaluate(model.update(new), test)["rmse"] < 1.15 * before
+
+
+@pytest.mark.parametrize("name", model_names())
+def test_many_small_updates_end_near_one_large_one(name):
+    counts = model_class(name).input_kind == "counts"
+    triples = np.column_stack((count_triples if counts else star_triples)(shape=(90, 30)))
+    first, *batches = np.split(triples[np.argsort(triples[:, 0], kind="stable")], range(250, len(triples), 20))
+    model = mcfast.fit(mcfast.Ratings(*first.T), name)
+    at_once = copy.copy(model).update(mcfast.Ratings(*np.vstack(batches).T)).to_dense()
+    for batch in batches:
+        model.update(mcfast.Ratings(*batch.T))
+    assert np.sqrt(np.mean((model.to_dense() - at_once) ** 2)) < 0.6 * at_once.std()
+    if name == "PLSA":
+        assert_allclose(model.to_dense().sum(axis=1), 1, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["ALS", "SGD", "SVDpp"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from mcfast._kernels.padding import padded
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.counts import CountModel, positive_counts, use_average_user
+from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, Sweep, relative_change
 from mcfast.models.parameters import Rule, draw_seed, number
@@ -117,6 +119,20 @@ class PLSA(ClassMixture, CountModel):
         if side == "user":
             folded.rows[~folded.rows.any(axis=1)] = form.users.unknown
         return folded
+
+    def _updated(self, new: Ratings) -> Fitted:
+        """P(item | c) is an item's share of a class's counts, so it is worked out again once the classes have grown."""
+        fitted, grown = super()._updated(new), self._snapshot()
+        assert fitted.ratings is not None
+        form, entries = fitted.form, positive_counts(fitted.ratings.by_user)
+        grown.class_sizes_ = sizes = entries.row_sums(entries.values, n_jobs=self.n_jobs) @ form.user_factors
+        touched = fitted.item_index.look_up(new.item_ids)
+        folded = grown._fold_in(fitted.ratings.by_item.take_rows(touched), "item", form.users)
+        items = form.items.take(np.arange(len(form.items)))
+        items.rows[:, : form.rank] *= self.class_sizes_ / np.maximum(sizes, 1e-300)
+        items.rows[touched] = folded.rows
+        items.rows /= np.maximum(items.rows.sum(axis=0, dtype=np.float64), 1e-30)
+        return replace(fitted, form=replace(form, items=items), attributes=fitted.attributes | {"class_sizes_": sizes})
 
     def _contributions(self, history: SparseRows, item: int) -> np.ndarray:
         """P(c | u) is the mean of the posteriors of the user's counts, so each brings its share of P(item | c)."""
