@@ -61,7 +61,7 @@ class Side:
 
     def rescale(self, unit: float) -> None:
         for array, factor in ((self.rows, np.sqrt(unit)), (self.unknown, np.sqrt(unit)), (self.biases, unit)):
-            array *= factor
+            array *= np.float64(factor)  # which float32 may not hold, though it holds the product
 
     def is_finite(self) -> bool:
         return bool(np.isfinite([self.rows.min(), self.rows.max(), self.biases.min(), self.biases.max()]).all())

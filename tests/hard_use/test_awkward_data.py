@@ -148,6 +148,10 @@ def test_many_small_updates_end_near_one_large_one(name):
         assert_allclose(model.to_dense().sum(axis=1), 1, rtol=1e-4)
 
 
+def test_one_tiny_rating_can_be_added_to(tmp_path):
+    check_model("ALS", generator("ALS", "tiny", 13), "tiny", tmp_path / "model")
+
+
 @pytest.mark.parametrize("name", ["ALS", "SGD", "SVDpp"])
 def test_factors_that_have_shrunk_away_still_take_new_users(name):
     model = mcfast.fit(np.random.default_rng(0).integers(1, 6, (30, 20)), name, rank=2, max_iter=2, tol=0)
