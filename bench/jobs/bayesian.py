@@ -1,8 +1,8 @@
 """The default model.
 
 `mcfast.fit` with no arguments, timed from three arrays to the fitted model. myFM samples on one thread. The defaults
-were chosen on validation shares of the training parts, never on these test splits. Unless a row says so, the model sees
-neither times nor side features.
+were chosen on validation shares, never on the test splits of the first two jobs. Unless a row says so, the model sees
+neither times nor side features. Book-Crossing is read as it is, with 0 for a book that was not rated.
 """
 
 import resource

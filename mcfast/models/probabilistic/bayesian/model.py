@@ -261,7 +261,7 @@ def _saved_prior(inference: Inference, side: str, columns: np.ndarray, projectio
     """All that new rows of a side need. Its rows with no ratings become newcomers on the way."""
     prior, evidence = inference.priors[side], inference.evidence
     described, unrated = prior.features[:, prior.groups >= 0], np.flatnonzero(evidence.counts[side] == 0)
-    newcomer = Newcomer.learn(evidence, side, inference.beliefs, columns, described, inference.biases)
+    newcomer = Newcomer.learn(inference, side, columns, described)
     inference.beliefs[side].put(unrated, columns, newcomer.beliefs(len(unrated), evidence.dtype, described[unrated]))
     return {
         "pattern": asdict(inference.patterns[side]),

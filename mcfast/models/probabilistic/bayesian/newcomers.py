@@ -11,14 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
-from mcfast.models.probabilistic.bayesian.evidence import Evidence
+from mcfast.models.probabilistic.bayesian.inference import Inference
 
 # A pair with an unknown id may be a rare row's only one, or the first of many. Weighing the known rows by the root of
 # their counts does well in both cases.
 _COUNT_POWER = 0.5
-# Keeps a newcomer among the known rows. Otherwise it would answer a factor that has shrunk away on the other side with
-# a huge one, and two newcomers would multiply theirs.
-_RESTRAINT = 1e-2
 _PENALTIES = np.geomspace(1e-4, 1e2, 13)
 
 
@@ -32,16 +29,10 @@ class Newcomer:
     coefficients: np.ndarray
 
     @classmethod
-    def learn(
-        cls,
-        evidence: Evidence,
-        side: str,
-        beliefs: dict[str, Beliefs],
-        columns: np.ndarray,
-        features: np.ndarray,
-        biases: bool,
-    ) -> Newcomer:
-        own, other = beliefs[side], beliefs["item" if side == "user" else "user"]
+    def learn(cls, inference: Inference, side: str, columns: np.ndarray, features: np.ndarray) -> Newcomer:
+        """From a finished inference, over these columns of its vectors. `features` are the side's side features."""
+        own, other = inference.beliefs[side], inference.beliefs["item" if side == "user" else "user"]
+        evidence = inference.evidence
         counts = evidence.counts[side]
         weights = counts**_COUNT_POWER / np.sum(counts**_COUNT_POWER)
         vectors = own.vectors()[:, columns]
@@ -52,11 +43,14 @@ class Newcomer:
 
         # Better than the average vector is the one vector that best stands in for every row, on the entries themselves.
         totals, sums = evidence.column_totals(side, np.maximum(counts, 1.0) ** (_COUNT_POWER - 1))
-        design, free = other.means[:, columns].astype(np.float64), slice(0 if biases else 1, None)
+        design, free = other.means[:, columns].astype(np.float64), slice(0 if inference.biases else 1, None)
         residuals = sums - totals * (other.biases + design @ mean)
         gram = (design.T * totals @ design)[free, free]
-        ridge = 1e-3 * gram.diagonal() + _RESTRAINT * totals.sum() / np.maximum(variances[free], 1e-12)
-        mean[free] += np.linalg.solve(gram + np.diag(ridge), residuals @ design[:, free])
+        # As in a half sweep, doubt about the other side holds it back, and so does its own prior.
+        penalties = (totals @ other.variances[:, columns] * (columns > 0) + inference.noise / variances.clip(1e-12))[
+            free
+        ]
+        mean[free] += np.linalg.solve(gram + np.diag(penalties), residuals @ design[:, free])
         return cls(mean, variances, usual_features, coefficients)
 
     def beliefs(self, n: int, dtype: np.dtype, features: np.ndarray | None = None) -> Beliefs:
