@@ -50,7 +50,8 @@ class ALS(PenalisedFactors):
     _first_share = 1.0
     _usual_share = 0.6
     _penalty_decay = 0.92
-    _start_deviation = 1.0
+    _start_deviation = 0.07  # small, so that the first sweeps find the strong directions as a power iteration would
+    _path_deviation = 1.0
     _patience = 2
 
     def __init__(

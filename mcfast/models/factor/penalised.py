@@ -43,6 +43,7 @@ class PenalisedFactors(Model):
     _usual_share: ClassVar[float]  # for a fit with nothing held out
     _penalty_decay: ClassVar[float]
     _start_deviation: ClassVar[float]  # of the random starting factors' rows
+    _path_deviation: ClassVar[float]  # the same under a falling penalty, whose first values shrink them
     _patience: ClassVar[int]
     rank: int
     reg: float | str
@@ -110,7 +111,8 @@ class PenalisedFactors(Model):
             noise, bias_penalties = biases.noise, (biases.user_penalty, biases.item_penalty)
         random = np.random.default_rng(seed).standard_normal((problem.shape[1], self.rank), np.float32)
         random[problem.item_weights == 0] = 0
-        form.item_factors[:] = random * (self._start_deviation / math.sqrt(self.rank))
+        deviation = self._path_deviation if validated and self.reg == "auto" else self._start_deviation
+        form.item_factors[:] = random * (deviation / math.sqrt(self.rank))
         if warm is not None:
             _resume(form, warm.rescale(1 / problem.unit), self.biases)
             return Start(form, bias_penalties, itertools.repeat((self._warm_penalty(problem), True)), seed)

@@ -52,7 +52,7 @@ class SGD(PenalisedFactors):
     _first_share = 0.7
     _usual_share = 0.45
     _penalty_decay = 0.93
-    _start_deviation = 0.15
+    _start_deviation = _path_deviation = 0.15
     _patience = 4
     _stops_short = True
 
