@@ -63,7 +63,8 @@ def accuracy_and_time() -> Iterator[Row]:
         (Peer("rsparse.als", split, rank=32, reg=RSPARSE_REG, solver="cg"), (3, 6, 20)),
         (Peer("myfm.gibbs", split, rank=32), (15, 40)),
     ]
-    peers = [peer.results([{"max_iter": n} for n in sweeps]) for peer, sweeps in runs]
+    # A peer's first fit also loads its libraries, so it is left out.
+    peers = [peer.results([{"max_iter": n} for n in (1, *sweeps)])[1:] for peer, sweeps in runs]
     for name, result in ours.items():
         yield Row(f"mcfast, {name}", mcfast=duration(result), mcfast_quality=f"RMSE {result['rmse']:.4f}")
     for results, (_, sweeps) in zip(peers, runs, strict=True):
