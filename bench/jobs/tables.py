@@ -2,8 +2,8 @@
 
 `mcfast.complete` against scikit-learn's `KNNImputer` and `IterativeImputer` at their defaults, which both get
 standardised columns. Cells are hidden at random; the error is their RMSE in column standard deviations, and the ratio
-is to the better peer's. `IterativeImputer` takes hours on thousands of columns, so NCI60 is cut to its first 300 genes
-and the stock returns to the first 100 stocks.
+is to the better peer's. `IterativeImputer` is too slow for thousands of columns, so NCI60 is cut to its first 300
+genes and the stock returns to the first 100 stocks.
 """
 
 import warnings
