@@ -32,7 +32,7 @@ lint: .venv/built .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/cython-lint $$(find src bench -name '*.pyx' -o -name '*.pxd')
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $$(find src bench -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/built .venv/tools
