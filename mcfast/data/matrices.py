@@ -69,6 +69,8 @@ def _stored_cells(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         numbered = type(matrix)((np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape), matrix.offsets),
                                 shape=matrix.shape).tocoo()  # fmt: skip
         return numbered.row, numbered.col, matrix.data.ravel()[numbered.data - 1]
+    if hasattr(matrix, "indptr") and (np.diff(matrix.indptr) < 0).any():  # SciPy would write out of bounds
+        raise ValueError("the sparse matrix is damaged: its indptr decreases")
     stored = matrix.tocoo(copy=False)
     return stored.row, stored.col, stored.data
 

@@ -85,6 +85,7 @@ def test_weights_come_only_from_the_keyword():
         (lambda: Ratings([1, 2], [1, 1], [1, 9], scale=(1, 5)), "row 1.*outside the scale"),
         (lambda: Ratings([1, 2], [1, 1], [1, 2], time=["2020-01-02", "01/02/2020"]), "row 1.*ISO"),
         (lambda: Ratings([1, 2], [1], [1, 2]), "differ in length"),
+        (lambda: as_ratings(scipy.sparse.csr_array(([1, 2], [0, 1], [0, 2, 1, 2]))), "indptr decreases"),
         (lambda: Ratings([], [], []), "empty"),
         (lambda: as_ratings(pd.DataFrame({"a": [1], "b": [2]})), r"\['a', 'b'\].*from_frame.*from_matrix"),
         (lambda: as_ratings(pd.DataFrame({"user": [1], "item": [2], "liking": [3]})), "value="),

@@ -56,7 +56,7 @@ def test_kernel_refit_does_not_load_supports_out_of_range(tmp_path):
     model = mcfast.KernelRefit().fit(stars())
     model.fitted.form.users.extras["supports"][0, 0] = 10**6
     model.save(tmp_path / "model")
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match="supports"):
         mcfast.load(tmp_path / "model")
 
 

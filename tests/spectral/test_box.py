@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import low_rank
@@ -118,3 +119,11 @@ def test_bounds_follow_their_cells_through_an_update():
     model = BoxLowRank(3, max_iter=3, tol=0, **BOXES["delta"]).fit(TABLE)
     with pytest.raises(ValueError, match="the value 7 is more than delta"):
         model.update(Ratings([0], [0], [7.0]))
+
+
+def test_labelled_bounds_in_another_order_are_refused():
+    frame = pd.DataFrame([[1.0, 20.0], [2.0, np.nan], [3.0, 30.0]], columns=["z", "a"])
+    ratings = mcfast.Ratings.from_matrix(frame)
+    with pytest.raises(ValueError, match="labels of lower"):
+        mcfast.BoxLowRank(1, lower=frame.min()).fit(ratings)
+    assert mcfast.BoxLowRank(1, lower=frame.min().sort_index()).fit(ratings).predict(1, "a") >= 20

@@ -111,6 +111,8 @@ class BoxLowRank(RecoveryModel, Clipped):
                 raise ValueError(f"the box is empty: the value {value:g} is more than delta={self.delta:g} outside it")
 
     def _solve(self, ratings: Ratings) -> Fit:
+        for name in ("lower", "upper"):
+            _check_labels(name, getattr(self, name), ratings)
         lower, upper = self._bounds(ratings.by_user)
         self._check_delta(ratings.by_user, lower, upper)
         fit = super()._solve(ratings)
@@ -224,6 +226,13 @@ class BoxLowRank(RecoveryModel, Clipped):
             low, high = _narrowed(low, high, values, self.delta)
         pull = self.reg if entries.weights is None else self.reg * entries.weights[places].astype(np.float64)
         return np.clip((fitted + pull * values) / (1 + pull), low, high)
+
+
+def _check_labels(name: str, given: Any, ratings: Ratings) -> None:
+    """Bounds are read by position, so labels in another order than the sorted ids would go to the wrong cells."""
+    for labels, index in zip(getattr(given, "axes", [])[::-1], (ratings.item_index, ratings.user_index), strict=False):
+        if not index.positional and list(labels) != index.labels.tolist():
+            raise ValueError(f"the labels of {name} must be the sorted ids: reindex it by user_ids and item_ids")
 
 
 def _bound(name: str, given: Any, shape: tuple[int, int], auto: float, none: float) -> np.ndarray:
