@@ -1,5 +1,7 @@
 """The layout in which kernels take factors: each row starts on a cache line and is padded with zeros to end on one."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -8,12 +10,18 @@ from mcfast._checks import check_memory
 LINE_BYTES = 64
 
 
+def aligned_rows(allocate: Callable[..., np.ndarray], n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
+    """A matrix that starts on a cache line, in memory from `np.zeros` or `np.empty`."""
+    n_bytes = n_rows * width * np.dtype(dtype).itemsize
+    memory = allocate(n_bytes + LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % LINE_BYTES
+    return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
+
+
 def padded_zeros(n_rows: int, rank: int, dtype: DTypeLike) -> np.ndarray:
     row_bytes = max(1, -(-int(rank) * np.dtype(dtype).itemsize // LINE_BYTES)) * LINE_BYTES
     check_memory(n_rows * row_bytes, f"{n_rows:,} rows of factors of rank {rank:,}")
-    memory = np.zeros(n_rows * row_bytes + LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % LINE_BYTES
-    return memory[start : start + n_rows * row_bytes].view(dtype).reshape(n_rows, row_bytes // np.dtype(dtype).itemsize)
+    return aligned_rows(np.zeros, n_rows, row_bytes // np.dtype(dtype).itemsize, dtype)
 
 
 def padded(factors: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mcfast._kernels import products, threads
-from mcfast._kernels.padding import LINE_BYTES, padded
+from mcfast._kernels.padding import LINE_BYTES, aligned_rows, padded
 from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
 
@@ -13,10 +13,7 @@ Biases = tuple[np.ndarray, np.ndarray]  # of the rows and of the columns
 
 def empty_rows(n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
     """Uninitialised rows that start on a cache line, for a kernel or a matrix product to fill."""
-    n_bytes = n_rows * width * np.dtype(dtype).itemsize
-    memory = np.empty(n_bytes + LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % LINE_BYTES
-    return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
+    return aligned_rows(np.empty, n_rows, width, dtype)
 
 
 def as_padded(block: np.ndarray, dtype: DTypeLike) -> np.ndarray:
