@@ -27,6 +27,7 @@ from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures
 from mcfast.models.problem import Problem
 from mcfast.models.serving.prediction import Pairs
 from mcfast.models.side_features import Described, FeatureModel
+from mcfast.models.touched import touched_columns
 
 _MAX_SIDE_FEATURES = 128  # more are replaced by this many singular vectors
 _LEAST_STRENGTH = 1e-4  # the variance that a factor must explain to be kept, as a share of the noise variance
@@ -110,10 +111,7 @@ class BayesianMF(FeatureModel):
         problem = Problem.standardized(replace(source, times=None), self.biases, self.dtype, self.n_jobs)
         timed = self.biases and source.times is not None and not np.isnan(source.times).all()
         evidence = TimedEvidence(problem, source.times) if timed else Evidence(problem)  # type: ignore[arg-type]
-        return self._infer(evidence, problem.offset, problem.unit, features)
-
-    def _infer(self, evidence: Evidence, offset: float, unit: float, features: dict[str, Described]) -> Fit:
-        seed = draw_seed(self.random_state)
+        offset, unit, seed = problem.offset, problem.unit, draw_seed(self.random_state)
         projections = {side: _projection(described.matrix, seed) for side, described in features.items()}
         side_features = {
             side: (_projected(described.matrix, projections[side]), _groups(described, projections[side]))
@@ -198,11 +196,7 @@ class BayesianMF(FeatureModel):
         if entries.weights is not None:
             entries = entries.select(entries.weights > 0)
         # Only the rows that the entries point to are converted, so one new user costs nothing like the catalogue.
-        used = np.unique(np.append(entries.indices, 0)) if len(entries) < len(other) else np.arange(len(other))
-        if len(used) < len(other):
-            entries = replace(
-                entries, indices=np.searchsorted(used, entries.indices).astype(np.int32), n_columns=len(used)
-            )
+        used, entries = touched_columns(entries) if len(entries) < len(other) else (np.arange(len(other)), entries)
         entries = entries.standardized(self.mean_, self.unit_, other.rows.dtype)
         sums = multiply(entries.with_values(np.ones_like(entries.values)), other.extras["pattern"][used], self.n_jobs)
         prior, size = self.priors_[side], self.rank_ + 1
