@@ -55,13 +55,23 @@ def _random_split(pattern: str) -> Split:
     return split_at(len(rows) * 9 // 10, *np.random.default_rng(0).permutation(rows).T)
 
 
+def _generated(n_users: int, n_ratings: int) -> Split:
+    from mcfast.data.synthetic import skewed_ratings
+
+    users, items, values = skewed_ratings(n_users, n_ratings=n_ratings)
+    return split_at(len(values) * 9 // 10, users, items, values)
+
+
 @cached
 def large() -> Split:
     """Ten million generated ratings of MovieLens 10M's shape, split 90/10."""
-    from mcfast.data.synthetic import skewed_ratings
+    return _generated(69_878, 10_000_000)
 
-    users, items, values = skewed_ratings()
-    return split_at(len(values) * 9 // 10, users, items, values)
+
+@cached
+def huge() -> Split:
+    """The same with eleven times the users, so that 99 million ratings are for training."""
+    return _generated(11 * 69_878, 110_000_000)
 
 
 @cached
