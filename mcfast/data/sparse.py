@@ -139,6 +139,10 @@ class SparseRows:
         n_threads = threads(n_jobs, 2 * len(self))
         return sums.column_sums(self.indptr, self.indices, entries, vector, self.n_columns, n_threads)
 
+    def weighted_values(self, dtype: DTypeLike | None = None) -> np.ndarray:
+        """Each value times its weight, worked out in `dtype`. With no weights, the values themselves."""
+        return self.values if self.weights is None else np.multiply(self.values, self.weights, dtype=dtype)
+
     def rows(self) -> np.ndarray:
         """The row of each entry."""
         return np.repeat(np.arange(self.n_rows, dtype=np.int32), self.counts)

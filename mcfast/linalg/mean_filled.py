@@ -8,7 +8,7 @@ from mcfast.linalg.operators import SparsePlusLowRank
 
 def row_means(entries: SparseRows, otherwise: float = 0.0) -> np.ndarray:
     weights = entries.row_sums(entries.weights)
-    sums = entries.row_sums(entries.values if entries.weights is None else entries.values * entries.weights)
+    sums = entries.row_sums(entries.weighted_values())
     return np.divide(sums, weights, out=np.full(len(sums), otherwise, np.float64), where=weights > 0)
 
 

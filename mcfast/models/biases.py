@@ -44,7 +44,7 @@ class BiasSystem:
         self.entries = entries = problem.by_user
         self.n_jobs = problem.n_jobs
         self.user_weights, self.item_weights = problem.user_weights, problem.item_weights
-        weighted = entries.values if entries.weights is None else entries.values * entries.weights
+        weighted = entries.weighted_values()
         self.user_sums = entries.row_sums(weighted, n_jobs=self.n_jobs)
         self.item_sums = entries.column_sums(weighted, n_jobs=self.n_jobs)
         self.squares = float(np.einsum("i,i", weighted, entries.values, dtype=np.float64))

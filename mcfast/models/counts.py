@@ -28,8 +28,7 @@ def positive_counts(entries: SparseRows) -> SparseRows:
             f"a count cannot be negative, and {entries.values.min():g} is: leave out returns and refunds, or subtract "
             "them beforehand. For ratings that can be negative, use a model of ratings"
         )
-    values = entries.values if entries.weights is None else entries.values * entries.weights.astype(np.float64)
-    return _without_zeros(replace(entries, values=values, weights=None, times=None))
+    return _without_zeros(replace(entries, values=entries.weighted_values(np.float64), weights=None, times=None))
 
 
 class CountModel(Model):

@@ -199,7 +199,7 @@ def _over(entries: SparseRows, per_row: np.ndarray) -> SparseRows:
 
 
 def _weighted(entries: SparseRows, values: np.ndarray) -> np.ndarray:
-    return entries.row_sums(values if entries.weights is None else values * entries.weights)
+    return entries.row_sums(entries.with_values(values).weighted_values())
 
 
 def _squares(entries: SparseRows) -> np.ndarray:

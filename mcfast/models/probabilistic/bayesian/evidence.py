@@ -41,7 +41,7 @@ class Evidence:
     def column_totals(self, side: str, row_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row of the other side, its entries' total weight and weighted sum, with these weights on `side`."""
         entries, n_jobs = self.entries[side], self.problem.n_jobs
-        weighted = entries.values if entries.weights is None else entries.values * entries.weights
+        weighted = entries.weighted_values()
         return entries.column_sums(entries.weights, row_weights, n_jobs), entries.column_sums(
             weighted, row_weights, n_jobs
         )
