@@ -14,6 +14,7 @@ cdef extern from "widen.h" nogil:
 
 cdef enum:
     BLOCK = 64  # queries that pass over the items together; each has one bit in an item's `seen` mark
+    STRIDE = 8  # panels between two looks at whether a block is finished
 
 
 cdef struct Search:
@@ -45,8 +46,9 @@ def search(
     """Fill each row of `best` and `scores` with a query's best items, best first; -1 where there are too few.
 
     The items come in `panels` of shape (rank, two cache lines), with their `biases` and their numbers (`items`) in the
-    same order; a bias of minus infinity rules an item out. `bounds` holds each panel's largest bias and largest norm.
-    Query q skips the items of row seen_rows[q] of the `seen` pattern, unless that is -1. Ties go to the earlier item.
+    same order; a bias of minus infinity rules an item out. `bounds` holds each panel's largest bias and largest norm,
+    and then the same over it and all later panels. Query q skips the items of row seen_rows[q] of the `seen` pattern,
+    unless that is -1. Ties go to the earlier item.
 
     `sketches`, if not None, are the panels rounded to bytes, with the rank made even. `sketch_scales` holds each one's
     unit, and the largest norm of an item's rounding error. They change no result, and save a lone query memory traffic.
@@ -77,6 +79,8 @@ cdef void search_block(const Search* job, int64_t first, int64_t last, uint64_t*
         job.scores[k], job.best[k] = -INFINITY, -1
 
     for panel in range(job.n_panels):
+        if panel % STRIDE == 0 and not within_reach(last - first, job, first, job.bounds + 4 * panel + 2, floors):
+            break
         query = first
         while query + TILE_ROWS <= last:
             search_tile(TILE_ROWS, job, query, panel, floors + (query - first), seen)
@@ -100,6 +104,17 @@ cdef void toggle_seen(const Search* job, int64_t query, uint64_t* seen) noexcept
             seen[job.seen_items[k]] ^= 1ULL << (query % BLOCK)
 
 
+cdef inline bint within_reach(
+    int64_t n_queries, const Search* job, int64_t first, const real* bound, const real* floors
+) noexcept nogil:
+    """Whether items of at most this bias and norm may beat any of the floors, by Cauchy and Schwarz."""
+    cdef int64_t r
+    cdef bint reaches = False
+    for r in range(n_queries):
+        reaches |= bound[0] + job.query_norms[first + r] * bound[1] > floors[r]
+    return reaches
+
+
 cdef inline void search_tile(
     int n_queries, const Search* job, int64_t first, int64_t panel, real* floors, const uint64_t* seen
 ) noexcept nogil:
@@ -109,10 +124,9 @@ cdef inline void search_tile(
     cdef unsigned any_above
     cdef int r, v
     cdef int64_t part, place
-    cdef bint within_reach = False
-    for r in range(n_queries):  # Cauchy and Schwarz
-        within_reach |= job.bounds[2 * panel] + job.query_norms[first + r] * job.bounds[2 * panel + 1] > floors[r]
-    if not within_reach or (n_queries == 1 and job.sketches and not sketch_reaches(job, first, panel, floors[0])):
+    if not within_reach(n_queries, job, first, job.bounds + 4 * panel, floors):
+        return
+    if n_queries == 1 and job.sketches and not sketch_reaches(job, first, panel, floors[0]):
         return
     for part in range(LINE // LANES):
         place = 2 * (panel * LINE + part * LANES)

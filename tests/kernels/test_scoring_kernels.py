@@ -44,6 +44,16 @@ def test_top_n_matches_a_full_sort(shape, rank, n, density, dtype):
     assert_allclose(np.take_along_axis(dense, items, 1)[items >= 0], scores[items >= 0], rtol=1e-4, atol=1e-3)
 
 
+def test_a_search_that_ends_early_misses_no_unpromising_item():
+    """The biases put item 0 late, behind many panels that the one user who likes it can skip."""
+    users, items = np.zeros((130, 1)), np.zeros((5000, 1))
+    users[70], items[0] = 100, 100
+    form = Form.of(users, items, np.float32)
+    form.items.biases[:] = np.arange(5000)
+    assert form.catalogue.items[:4000].min() > 0
+    assert_array_equal(form.catalogue.search(form.users.rows, 1)[0][:, 0], np.where(users[:, 0], 0, 4999))
+
+
 def test_ties_go_to_the_first_items():
     form = Form.zeros((1, 100), 4, np.float32)
     assert_array_equal(form.catalogue.search(form.users.rows, 5)[0], [range(5)])

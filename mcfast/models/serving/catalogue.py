@@ -13,6 +13,11 @@ from mcfast.data.sparse import SparseRows
 _BOUND_SLACK = 1.001
 # Panels smaller than this stay in a core's own cache, and are read as quickly as their sketches.
 _LEAST_SKETCHED_BYTES = 1 << 21
+_BYTES_A_PLACE = 40  # in a list, by the time that it is a row of a frame
+
+
+def check_list_size(n_users: int, n: int) -> None:
+    check_memory(_BYTES_A_PLACE * n_users * n, f"lists of {n:,} items for {n_users:,} users")
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:
@@ -39,10 +44,12 @@ class Catalogue:
         self.biases, self.bounds = self._packed(biases)
 
     def _packed(self, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the biases in the panels' order, and the bounds by which the kernel skips panels."""
         packed = biases[self.items].astype(self.panels.dtype)
         packed[self.n_items :] = -np.inf
         largest = packed.reshape(len(self.panels), -1).max(axis=1)
-        return packed, np.column_stack([np.maximum(largest * _BOUND_SLACK, largest / _BOUND_SLACK), self.largest_norms])
+        bounds = np.column_stack([np.maximum(largest * _BOUND_SLACK, largest / _BOUND_SLACK), self.largest_norms])
+        return packed, np.hstack([bounds, np.maximum.accumulate(bounds[::-1])[::-1]])
 
     @cached_property
     def _sketches(self) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +83,7 @@ class Catalogue:
         `biases` replace the items' own, and minus infinity among them rules an item out.
         """
         n = min(n, self.n_items)
-        check_memory(40 * len(queries) * n, f"lists of {n:,} items for {len(queries):,} users")
+        check_list_size(len(queries), n)
         best, scores = np.empty((len(queries), n), np.int32), np.empty((len(queries), n), queries.dtype)
         if best.size == 0:
             return best, scores
