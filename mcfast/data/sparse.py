@@ -35,6 +35,11 @@ def _bucket(
     return indptr, labels_out, payload_out
 
 
+def indptr_of(counts: np.ndarray) -> np.ndarray:
+    """The row pointers of rows with these numbers of entries."""
+    return np.concatenate([[0], np.cumsum(counts)], dtype=np.int64)
+
+
 def sort_entries(
     rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -95,7 +100,7 @@ class SparseRows:
     def from_dense(cls, matrix: np.ndarray) -> SparseRows:
         """From a floating-point array in which NaN marks the gaps."""
         observed = ~np.isnan(matrix)
-        indptr = np.concatenate([[0], np.cumsum(np.count_nonzero(observed, axis=1))], dtype=np.int64)
+        indptr = indptr_of(np.count_nonzero(observed, axis=1))
         columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
         keep = observed.ravel()
         return cls(indptr, compress(columns.ravel(), keep), compress(matrix.ravel(), keep), matrix.shape[1])
@@ -119,6 +124,11 @@ class SparseRows:
     @cached_property
     def column_counts(self) -> np.ndarray:
         return self.column_sums(None, n_jobs=1).astype(np.int64)
+
+    def per_entry(self) -> dict[str, np.ndarray]:
+        """The arrays that have an element for each entry, by name."""
+        arrays = {"indices": self.indices, "values": self.values, "weights": self.weights, "times": self.times}
+        return {name: array for name, array in arrays.items() if array is not None}
 
     def row_sums(
         self, entries: np.ndarray | None, vector: np.ndarray | None = None, n_jobs: int | None = -1
@@ -185,11 +195,26 @@ class SparseRows:
         return self._rearranged(layout.kept_indptr(self.indptr, keep.view(np.uint8)), lambda a: compress(a, keep))
 
     def take_rows(self, rows: np.ndarray) -> SparseRows:
-        """A matrix of these rows, in this order."""
-        counts = self.indptr[rows + 1] - self.indptr[rows]
-        indptr = np.concatenate([[0], np.cumsum(counts)], dtype=np.int64)
+        """A matrix of these rows, in this order. Row -1 is an empty one."""
+        counts = np.where(rows < 0, 0, self.indptr[rows + 1] - self.indptr[rows])
+        indptr = indptr_of(counts)
+        if 8 * indptr[-1] > len(self) and rows[0] >= 0 and (rows[1:] > rows[:-1]).all():  # then a mask is quicker
+            if len(rows) == self.n_rows:
+                return self
+            taken = np.zeros(self.n_rows, bool)
+            taken[rows] = True
+            keep = taken.repeat(self.counts)
+            return self._rearranged(indptr, lambda array: compress(array, keep))
         entries = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
         return self._rearranged(indptr, lambda array: array[entries])
+
+    def take_columns(self, columns: np.ndarray) -> SparseRows:
+        """A matrix of these columns, which must ascend."""
+        new_column = np.full(self.n_columns, -1, np.int32)
+        new_column[columns] = np.arange(len(columns))
+        indptr, places = layout.in_columns(self.indptr, self.indices, new_column)
+        taken = self._rearranged(indptr, lambda array: gather(array, places))
+        return replace(taken, indices=gather(new_column, bits(taken.indices)), n_columns=len(columns))
 
     def draw(self, share: float, seed: int, first_row: int = 0) -> np.ndarray:
         """A mask that marks each entry with chance `share`, and depends only on the seed and the entry's place."""
@@ -209,5 +234,5 @@ class SparseRows:
         return scipy.sparse.csr_array((self.values, self.indices, indptr), shape=self.shape)
 
     def _rearranged(self, indptr: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> SparseRows:
-        weights, times = (None if extra is None else move(extra) for extra in (self.weights, self.times))
-        return SparseRows(indptr, move(self.indices), move(self.values), self.n_columns, weights, times)
+        moved = {name: move(array) for name, array in self.per_entry().items()}
+        return SparseRows(indptr, n_columns=self.n_columns, **moved)

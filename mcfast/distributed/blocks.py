@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,7 +16,6 @@ from mcfast.data.sparse import SparseRows
 from mcfast.distributed.parcels import Shared, pack, row_arrays, unpack
 from mcfast.distributed.workers import Workers
 
-ARRAYS = ("indptr", "indices", "values", "weights", "times")  # of `SparseRows`
 # Up to this size, an argument is cheaper to repeat in every task than to pass from worker to worker.
 _INLINE_BYTES = 1 << 18
 # Small blocks keep temporaries small, but an exchange takes a task for each pair of blocks.
@@ -25,7 +25,7 @@ _ENTRIES_A_BLOCK, _MANY_BLOCKS = 5_000_000, 256
 @sizeof.register(SparseRows)
 def _size_of_entries(entries: SparseRows) -> int:
     """Dask places and spills data by its size."""
-    return sum(array.nbytes for name in ARRAYS if (array := getattr(entries, name)) is not None)
+    return entries.indptr.nbytes + sum(array.nbytes for array in entries.per_entry().values())
 
 
 class Held(NamedTuple):
@@ -51,7 +51,7 @@ class Blocks:
     def balanced(cls, workers: Workers, counts: np.ndarray) -> Blocks:
         """Blocks of about equal work for rows with these numbers of entries, the same number for every thread."""
         n_seats = len(workers.seats)
-        rounds = max(1, min(-(-int(counts.sum()) // (n_seats * _ENTRIES_A_BLOCK)), _MANY_BLOCKS // n_seats))
+        rounds = max(1, min(math.ceil(counts.sum() / (n_seats * _ENTRIES_A_BLOCK)), _MANY_BLOCKS // n_seats))
         work = np.cumsum(counts + 1)
         inner = np.searchsorted(work, np.arange(1, rounds * n_seats) * (work[-1] / (rounds * n_seats)))
         return cls(workers, np.unique(np.concatenate([[0], inner, [len(counts)]])))

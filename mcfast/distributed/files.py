@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -53,7 +54,7 @@ def runs(path: Path) -> list[range | None]:
         footer = pyarrow.parquet.read_metadata(path)
         return _cut(footer.num_row_groups, footer.num_row_groups * _ROWS_A_RUN // (footer.num_rows or 1))
     is_plain_text = b"\0" not in head and b"\n" in head  # and so neither compressed nor UTF-16
-    return _cut(size, -(-size // -(-size // _BYTES_A_RUN))) if is_plain_text else [None]
+    return _cut(size, math.ceil(size / math.ceil(size / _BYTES_A_RUN))) if is_plain_text else [None]
 
 
 def _cut(n: int, step: int) -> list[range | None]:

@@ -1,4 +1,4 @@
-"""`fit`."""
+"""Fitting a model to ratings that stay on the workers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`recommend`."""
+"""Top-N lists for ratings that stay on the workers."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
@@ -25,8 +26,7 @@ from mcfast.distributed.parts import Columns, FilePart, FramePart, Rules, check_
 from mcfast.distributed.spread import spread
 from mcfast.distributed.workers import Workers
 from mcfast.errors import RowError
-
-SIDES = ("user", "item")
+from mcfast.models.form import SIDES
 
 
 class Ids(NamedTuple):
@@ -73,7 +73,7 @@ def load(workers: Workers, parts: list[Any], rules: Rules) -> Ratings:
     blocks = Blocks.balanced(workers, ids.user_counts)
     indexes = workers.submit(None, Shared.open, pack((users, items)), name="share")
     # Many small parts are cut together, or the exchange would be mostly overhead.
-    step = -(-len(loaded) // (4 * len(blocks)))
+    step = math.ceil(len(loaded) / (4 * len(blocks)))
     cuts = [
         workers.submit(k // step, _cut_by_user, loaded[k : k + step], indexes, blocks.bounds)
         for k in range(0, len(loaded), step)

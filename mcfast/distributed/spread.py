@@ -20,9 +20,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from mcfast.data.blockwise import Plan, Spread
-from mcfast.data.sparse import SparseRows, standardize
+from mcfast.data.sparse import SparseRows, indptr_of, standardize
 from mcfast.distributed import tasks
-from mcfast.distributed.blocks import ARRAYS, Blocks, Held, HeldRows
+from mcfast.distributed.blocks import Blocks, Held, HeldRows
 from mcfast.distributed.exchange import cut_by_column, transposed_block
 from mcfast.distributed.parcels import row_arrays, some_rows
 
@@ -30,9 +30,8 @@ _ELEMENTWISE = {np.ones_like, np.zeros_like, np.where, np.nan_to_num, np.clip, n
 # For each reduction, how the blocks' results combine.
 _REDUCTIONS: dict[Any, Any] = {np.sum: sum, np.count_nonzero: sum, np.einsum: sum, np.any: any, np.all: all}
 _REDUCTIONS |= {np.min: np.min, np.max: np.max, np.nanmin: np.nanmin, np.nanmax: np.nanmax}
-
-
-_ON_A_BLOCK = {np.nanmin: tasks.nanmin, np.nanmax: tasks.nanmax}  # which may hold no number at all
+# NumPy's own would warn or raise on a block that holds no number.
+_ON_A_BLOCK = {np.nanmin: tasks.nanmin, np.nanmax: tasks.nanmax}
 
 
 class _OnBlocks(Spread):
@@ -150,8 +149,10 @@ class SpreadRows(_OnBlocks, SparseRows):
     block_indptr: Held = field(kw_only=True)
 
     def held(self) -> HeldRows:
-        arrays = {name: array.held() for name in ARRAYS[1:] if (array := getattr(self, name)) is not None}
-        return HeldRows(arrays | {"indptr": self.block_indptr}, self.n_columns)
+        arrays: dict[str, Any] = self.per_entry()
+        return HeldRows(
+            {name: array.held() for name, array in arrays.items()} | {"indptr": self.block_indptr}, self.n_columns
+        )
 
     def row_sums(self, entries: Any, vector: np.ndarray | None = None, n_jobs: int | None = -1) -> np.ndarray:
         if entries is None and vector is None:
@@ -205,11 +206,9 @@ class SpreadRows(_OnBlocks, SparseRows):
         wanted, places = np.unique(rows, return_inverse=True)
         shares = [wanted[slice(*np.searchsorted(wanted, span))] - span[0] for span in self.blocks.spans]
         pieces = self.blocks.workers.client.gather(self._start(SparseRows.take_rows, {0: self}, {1: shares}))
-        names = [name for name in ARRAYS[1:] if getattr(self, name) is not None]
-        arrays = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
-        return SparseRows(_indptr([piece.counts for piece in pieces]), n_columns=self.n_columns, **arrays).take_rows(
-            places
-        )
+        arrays = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in self.per_entry()}
+        indptr = indptr_of(np.concatenate([piece.counts for piece in pieces]))
+        return SparseRows(indptr, n_columns=self.n_columns, **arrays).take_rows(places)
 
 
 def spread(blocks: Blocks, futures: list[Future]) -> Any:
@@ -226,9 +225,5 @@ def spread(blocks: Blocks, futures: list[Future]) -> Any:
     if None in dtypes[0]:
         return array(None)
     arrays: dict[str, Any] = {name: array(name) for name in dtypes[0]}
-    held = Held(futures, "indptr")
-    return SpreadRows(_indptr(counts), n_columns=n_columns[0], blocks=blocks, block_indptr=held, **arrays)
-
-
-def _indptr(counts: Sequence[np.ndarray]) -> np.ndarray:
-    return np.cumsum(np.concatenate([[0], *counts]), dtype=np.int64)
+    indptr, held = indptr_of(np.concatenate(counts)), Held(futures, "indptr")
+    return SpreadRows(indptr, n_columns=n_columns[0], blocks=blocks, block_indptr=held, **arrays)

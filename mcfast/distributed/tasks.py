@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from mcfast.data.sparse import SparseRows
-from mcfast.distributed.blocks import ARRAYS
 
 
 def nanmin(array: np.ndarray) -> float:
@@ -21,10 +20,10 @@ def nanmax(array: np.ndarray) -> float:
 
 
 def outline(block: SparseRows | np.ndarray) -> tuple[Any, dict[str | None, np.dtype], int]:
+    """Return (the rows' lengths, each array's type by name, the number of columns). A lone array's name is None."""
     if isinstance(block, np.ndarray):
         return len(block), {None: block.dtype}, 0
-    arrays = {name: getattr(block, name) for name in ARRAYS[1:]}
-    return block.counts, {name: array.dtype for name, array in arrays.items() if array is not None}, block.n_columns
+    return block.counts, {name: array.dtype for name, array in block.per_entry().items()}, block.n_columns
 
 
 def block_moments(entries: SparseRows) -> np.ndarray:

@@ -13,6 +13,8 @@ from mcfast._kernels import pairs, threads
 from mcfast._kernels.padding import padded, padded_zeros
 from mcfast.models.serving.catalogue import Catalogue
 
+SIDES = ("user", "item")
+
 
 @dataclass(eq=False)
 class Side:
@@ -29,11 +31,17 @@ class Side:
         return cls(rows, np.zeros(n, dtype), np.zeros(rows.shape[1], dtype))
 
     @classmethod
-    def of(cls, factors: np.ndarray, biases: np.ndarray | None = None, dtype: DTypeLike | None = None) -> Side:
+    def of(
+        cls,
+        factors: np.ndarray,
+        biases: np.ndarray | None = None,
+        dtype: DTypeLike | None = None,
+        extras: dict[str, np.ndarray] | None = None,
+    ) -> Side:
         """From factors with no padding, which are copied."""
         rows = padded(factors, dtype)
         biases = np.zeros(len(rows), rows.dtype) if biases is None else biases.astype(rows.dtype)
-        return cls(rows, biases, np.zeros(rows.shape[1], rows.dtype))
+        return cls(rows, biases, np.zeros(rows.shape[1], rows.dtype), extras or {})
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,15 +57,24 @@ class Side:
 
     def take(self, positions: np.ndarray) -> Side:
         """A copy of these rows, with position -1 for an unknown id. Its extras are zero."""
-        known = positions >= 0
+        strangers = np.flatnonzero(positions < 0)
 
-        def pick(array: np.ndarray, otherwise: Any = 0) -> np.ndarray:
-            picked = array[positions]
-            picked[~known] = otherwise
+        def pick(array: np.ndarray, otherwise: Any = 0, out: np.ndarray | None = None) -> np.ndarray:
+            # `take` would first copy the whole of a strided array, and in its default mode it buffers `out`.
+            contiguous = array.flags.c_contiguous
+            picked = array.take(positions, 0, out, mode="wrap") if contiguous else array[positions]
+            picked[strangers] = otherwise
             return picked
 
+        rows = pick(self.rows, self.unknown, padded_zeros(len(positions), self.rows.shape[1], self.rows.dtype))
         extras = {name: pick(extra) for name, extra in self.extras.items()}
-        return Side(padded(pick(self.rows, self.unknown)), pick(self.biases), self.unknown.copy(), extras)
+        return Side(rows, pick(self.biases), self.unknown.copy(), extras)
+
+    def put(self, positions: np.ndarray, new: Side) -> None:
+        """Replace these rows, in place."""
+        self.rows[positions], self.biases[positions] = new.rows, new.biases
+        for name, extra in self.extras.items():
+            extra[positions] = new.extras[name]
 
     def rescale(self, unit: float) -> None:
         for array, factor in ((self.rows, np.sqrt(unit)), (self.unknown, np.sqrt(unit)), (self.biases, unit)):
@@ -87,6 +104,9 @@ class Form:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "catalogue"}
+
+    def side(self, name: str) -> Side:
+        return self.users if name == "user" else self.items
 
     @property
     def dtype(self) -> np.dtype:

@@ -10,6 +10,15 @@ from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
 from mcfast.models.form import Form, Side
 
+CG_STEPS = 2  # with the preconditioner, a third changes the objective by under 0.1%
+# Up to this rank an exact solve costs little more than CG.
+_LARGEST_CHOLESKY_RANK = 16
+
+
+def cg_steps(solver: str, rank: int) -> int:
+    """The kernel's way to say which solver: 0 is Cholesky."""
+    return 0 if solver == "cholesky" or (solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK) else CG_STEPS
+
 
 @blockwise(sum, per_row=("side", "row_penalties"), updates="side")
 def solve_rows(
@@ -61,22 +70,29 @@ def fold_in(
     row_penalties: np.ndarray | float,
     bias_penalty: float | None,
     n_jobs: int | None,
+    start: Side | None = None,
 ) -> Side:
-    """New rows for a fitted form, by exact ridge regression. Entries and penalties are in the data's units."""
-    side = Side.zeros(entries.n_rows, form.rank, form.dtype)
-    # The kernel squares its inputs, which float32 survives only near 1.
-    sample = slice(None, None, 1 + len(other) // 1000)
-    unit = float(np.abs(other.rows[sample]).max()) ** 2
-    if unit < 1e-8:  # factors that have shrunk away do not tell the size of the data
-        ends = (entries.values.min(), entries.values.max()) if len(entries) else ()
-        gaps = [abs(float(end) - form.offset) for end in ends]
-        unit = max(unit, float(np.abs(other.biases[sample]).max()), *gaps) or 1.0
-    if not 1e-8 < unit < 1e8:
+    """New rows for a fitted form, by ridge regression. Entries and penalties are in the data's units.
+
+    They are exact, unless there is a `start`: conjugate gradients then move that in place.
+    """
+    side, steps = (Side.zeros(entries.n_rows, form.rank, form.dtype), 0) if start is None else (start, CG_STEPS)
+    unit = _safe_unit(entries, other, form.offset)
+    if unit != 1:
         other = copy.deepcopy(other)
         other.rescale(1 / unit)
-    else:
-        unit = 1.0
-    centred = entries.standardized(form.offset, unit, form.dtype)
-    solve_rows(centred, side, other, form.rank, row_penalties / unit, bias_penalty=bias_penalty, n_jobs=n_jobs)
+        side.rescale(1 / unit)
+    centred, penalties = entries.standardized(form.offset, unit, form.dtype), row_penalties / unit
+    solve_rows(centred, side, other, form.rank, penalties, bias_penalty=bias_penalty, cg_steps=steps, n_jobs=n_jobs)
     side.rescale(unit)
     return side
+
+
+def _safe_unit(entries: SparseRows, other: Side, offset: float) -> float:
+    """What to divide scores by, if not 1: the kernel squares its inputs, which float32 survives only near 1."""
+    sample = slice(None, None, 1 + len(other) // 1000)
+    size = float(np.abs(other.rows[sample]).max()) ** 2
+    if size < 1e-8:  # factors that have shrunk away do not tell the size of the data
+        ends = (entries.values.min(), entries.values.max()) if len(entries) else ()
+        size = max(size, float(np.abs(other.biases[sample]).max()), *(abs(float(end) - offset) for end in ends))
+    return 1.0 if size == 0 or 1e-8 < size < 1e8 else size

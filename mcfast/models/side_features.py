@@ -15,10 +15,8 @@ from mcfast.data.ids import IdIndex
 from mcfast.data.inputs import as_pairs, as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.models.base import Model
-from mcfast.models.form import Side
+from mcfast.models.form import SIDES, Side
 from mcfast.models.loop import Fit
-
-SIDES = ("user", "item")
 
 
 @dataclass
@@ -100,7 +98,7 @@ class FeatureModel(Model):
         fitted = self.fitted
         if side not in self.encodings_:
             raise ValueError(f"this model was fitted without {side}_features")
-        index = fitted.user_index if side == "user" else fitted.item_index
+        index = fitted.index(side)
         row_for_each = asked is not None and not is_frame(given) and np.shape(given)[0] == len(as_column(asked, side))
         table = Features.read(given, side, np.asarray(as_column(asked, side)) if row_for_each else index.labels)
         _, first = np.unique(pd.factorize(table.ids)[0], return_index=True)

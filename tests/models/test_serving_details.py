@@ -111,3 +111,16 @@ def test_a_varied_list_is_the_documented_greedy_choice():
         worth[chosen] = -np.inf
         chosen.append(worth.argmax())
     assert_array_equal(model.recommend(5, n=8, diversity=0.4, novelty=0.3)["item"], items[chosen])
+
+
+@pytest.mark.parametrize("unit", [1, 1e12])
+def test_a_large_batch_refines_known_rows_and_solves_new_ones(unit, monkeypatch):
+    users, items, values = star_triples(density=0.6)
+    late = (np.arange(len(users)) % 20 == 0) | (users == 7)
+    model = mcfast.fit(Ratings(users[~late], items[~late], unit * values[~late]), "als")
+    batch, known = Ratings(users[late], items[late], unit * values[late]), np.arange(120) != 7
+    exact = copy.copy(model).update(batch).to_dense() / unit
+    monkeypatch.setattr(updating, "_AFFORDABLE_RATINGS", 0)
+    refined = copy.copy(model).update(batch).to_dense() / unit
+    assert 0 < np.std(refined - exact) < 0.2 * np.std(model.to_dense() / unit - exact[known])
+    assert_allclose(refined[7], exact[7], atol=0.05)

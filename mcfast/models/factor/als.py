@@ -9,20 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mcfast.data.sparse import SparseRows
 from mcfast.models.factor.penalised import PenalisedFactors, Start
+from mcfast.models.form import Side
 from mcfast.models.loop import Sweep, relative_change
 from mcfast.models.parameters import Rule, flag, one_of
 from mcfast.models.problem import Problem
-from mcfast.models.ridge import solve_rows
-
-CG_STEPS = 2  # with the preconditioner, a third changes the objective by under 0.1%
-# Up to this rank an exact solve costs little more than CG.
-_LARGEST_CHOLESKY_RANK = 16
-
-
-def cg_steps(solver: str, rank: int) -> int:
-    """The kernel's way to say which solver: 0 is Cholesky."""
-    return 0 if solver == "cholesky" or (solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK) else CG_STEPS
+from mcfast.models.ridge import cg_steps, solve_rows
 
 
 class ALS(PenalisedFactors):
@@ -114,3 +107,6 @@ class ALS(PenalisedFactors):
             objective += (user_bias_penalty or 0) * float(users.biases @ users.biases)
             change = relative_change(previous, objective, floor=1e-4 * problem.user_weights.sum())
             yield Sweep(form, change, {"objective": objective, "reg": reg}, may_stop)
+
+    def _refined(self, entries: SparseRows, side: str, other: Side, start: Side) -> Side | None:
+        return self._regressed(entries, side, other, start) if cg_steps(self.solver, self.rank_) else None

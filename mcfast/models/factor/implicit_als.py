@@ -20,6 +20,7 @@ from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, Sweep, relative_change
 from mcfast.models.parameters import Rule, draw_seed, flag, number, one_of
 from mcfast.models.problem import Problem
+from mcfast.models.ridge import cg_steps
 from mcfast.models.touched import touched_columns
 
 # Penalties as shares of the one at which pure noise would just be fitted with zero factors.
@@ -27,9 +28,6 @@ _FIRST_SHARE, _STOPPING_SHARE, _USUAL_SHARE, _LEAST_SHARE, _DECAY = 1.6, 0.7, 0.
 _PATIENCE = 3
 # (up to this many users and items together, this rank)
 _AUTO_RANKS = ((12_000, 384), (30_000, 256), (300_000, 128), (math.inf, 64))
-# Two steps suffice, because the preconditioner holds the shared Gram matrix exactly.
-_CG_STEPS = 2
-_LARGEST_CHOLESKY_RANK = 16
 
 
 class ImplicitALS(CountModel):
@@ -146,7 +144,7 @@ class ImplicitALS(CountModel):
         edge = _start(form, regressions[0], seed, n_jobs) / math.sqrt(
             penalty_scales[0].mean() * penalty_scales[1].mean()
         )
-        exact = self.solver == "cholesky" or (self.solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK)
+        steps = cg_steps(self.solver, rank)
         surplus, objective = one_class.loss_surplus(regressions[0]), math.inf
 
         for reg, may_stop in self._penalties(edge, validated):
@@ -155,9 +153,7 @@ class ImplicitALS(CountModel):
                 for side in sides:
                     one_class.rotate(side.rows, basis, n_jobs)
                 penalties = reg * penalty_scales[k]
-                loss = one_class.half_sweep(
-                    regressions[k], sides[k], sides[1 - k], spectrum, penalties, 0 if exact else _CG_STEPS, n_jobs
-                )
+                loss = one_class.half_sweep(regressions[k], sides[k], sides[1 - k], spectrum, penalties, steps, n_jobs)
             user_penalty = reg * (penalty_scales[0] @ np.einsum("ij,ij->i", form.users.rows, form.users.rows))
             previous, objective = objective, loss - surplus + float(user_penalty)
             change = relative_change(previous, objective, floor=1e-2 * surplus)
@@ -199,7 +195,7 @@ class ImplicitALS(CountModel):
         new.rows[:, :rank], new.extras["scales"] = folded.rows[:, :rank], scales
         if side == "user":
             new.extras["typical"] = typical
-        new.rows[~new.rows.any(axis=1)] = (form.users, form.items)[k].unknown
+        new.rows[~new.rows.any(axis=1)] = form.side(side).unknown
         return new
 
     def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:

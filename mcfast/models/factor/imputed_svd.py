@@ -111,9 +111,7 @@ class ImputedSVD(Model):
         entries = _unweighted(entries).standardized(form.offset, self.unit_, np.float64)
         folded = _project(entries, side, other, form.rank, self.unit_)
         folded.rescale(self.unit_)
-        new = Side.of(folded.rows[:, : form.rank], folded.biases, form.dtype)
-        new.extras = folded.extras
-        return new
+        return Side.of(folded.rows[:, : form.rank], folded.biases, form.dtype, folded.extras)
 
 
 def _unweighted(entries: SparseRows) -> SparseRows:
@@ -133,6 +131,5 @@ def _project(entries: SparseRows, side: str, other: Side, rank: int, unit: float
         filling = np.outer(means, factors.sum(axis=0)) - other.biases.astype(np.float64) / unit @ factors
     touched, gaps = touched_columns(less_item_means(entries, side, item_means))
     inverse = np.linalg.pinv(factors.T @ factors, 1e-6, hermitian=True)
-    folded = Side.of((multiply(gaps, factors[touched]) + filling) @ inverse, means if side == "user" else None)
-    folded.extras = {} if side == "user" else {"means": means}
-    return folded
+    rows = (multiply(gaps, factors[touched]) + filling) @ inverse
+    return Side.of(rows, means) if side == "user" else Side.of(rows, extras={"means": means})

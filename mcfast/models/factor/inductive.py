@@ -15,10 +15,10 @@ from mcfast.linalg.tall import dense_svd
 from mcfast.models.factor import one_class
 from mcfast.models.factor.feature_space import Coordinates, learn_lift, lifted
 from mcfast.models.factor.implicit_als import ImplicitALS
-from mcfast.models.form import Form, Side
+from mcfast.models.form import SIDES, Form, Side
 from mcfast.models.loop import Fit
 from mcfast.models.parameters import Rule, draw_seed, number
-from mcfast.models.side_features import SIDES, Described, FeatureModel
+from mcfast.models.side_features import Described, FeatureModel
 
 
 class Inductive(FeatureModel, ImplicitALS):
@@ -102,8 +102,7 @@ class Inductive(FeatureModel, ImplicitALS):
             rows = whole.of(inputs[name])
             keeps_own = active if name in features else slice(None)
             rows[keeps_own, : base.rank] = factors[keeps_own]
-            sides[name] = Side.of(rows, dtype=base.dtype)
-            sides[name].extras = side.extras
+            sides[name] = Side.of(rows, dtype=base.dtype, extras=side.extras)
             if name == "user":
                 sides[name].unknown[: rows.shape[1]] = rows[active].mean(axis=0)
         fit.form = Form(rows.shape[1], sides["user"], sides["item"], extras=base.extras)
@@ -146,6 +145,5 @@ class Inductive(FeatureModel, ImplicitALS):
             boost = folded.rows[:, :rank] @ mapping["weights"][:, rank:] + mapping["intercept"][rank:]
             folded.rows[:, rank : form.rank] = boost
         elif mapping:  # this row's features are not known, so it takes the average
-            own = form.users if side == "user" else form.items
-            folded.rows[:, rank : form.rank] = own.rows[:, rank : form.rank].mean(axis=0, dtype=np.float64)
+            folded.rows[:, rank : form.rank] = form.side(side).rows[:, rank : form.rank].mean(axis=0, dtype=np.float64)
         return folded

@@ -93,6 +93,9 @@ class PenalisedFactors(Model):
         return fit
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        return self._regressed(entries, side, other)
+
+    def _regressed(self, entries: SparseRows, side: str, other: Side, start: Side | None = None) -> Side:
         scales = entries.row_sums(entries.weights, n_jobs=1) if getattr(self, "scale_reg", True) else 1.0
         bias_penalty = self.bias_reg_[side == "item"] if self.bias_reg_ else None
         penalties, history = self.reg_ * self.unit_ * scales, self.fitted.attributes.get("history_", ())
@@ -100,7 +103,7 @@ class PenalisedFactors(Model):
             # The early stop stood in for a penalty, and an exact solve has no such brake.
             noise = (history["validation_rmse"].iloc[-1] / self.unit_) ** 2
             penalties = np.maximum(penalties, _LEAST_FOLD_IN_PENALTY * noise * self.unit_)
-        return fold_in(entries, other, self.fitted.form, penalties, bias_penalty, self.n_jobs)
+        return fold_in(entries, other, self.fitted.form, penalties, bias_penalty, self.n_jobs, start)
 
     def _start(self, problem: Problem, seed: int, validated: bool, warm: Form | None) -> Start:
         form = Form.zeros(problem.shape, self.rank, problem.dtype)

@@ -156,9 +156,7 @@ class GaussianPLSA(ClassMixture, Model):
         model = self._snapshot().set_params(rank=form.rank)  # the parameter may have been changed since the fit
         folded = (model._fold_in_users if side == "user" else model._fold_in_items)(entries, other)
         folded.rescale(self.unit_)
-        narrowed = Side.of(folded.rows[:, : form.rank], folded.biases, form.dtype)
-        narrowed.extras = folded.extras
-        return narrowed
+        return Side.of(folded.rows[:, : form.rank], folded.biases, form.dtype, folded.extras)
 
     def _fold_in_users(self, entries: SparseRows, items: Side) -> Side:
         biases = _biases(entries, items.extras["biases"], self.bias_reg_[0])

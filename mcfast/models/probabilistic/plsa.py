@@ -126,8 +126,8 @@ class PLSA(ClassMixture, CountModel):
         assert fitted.ratings is not None
         form, entries = fitted.form, positive_counts(fitted.ratings.by_user)
         grown.class_sizes_ = sizes = entries.row_sums(entries.values, n_jobs=self.n_jobs) @ form.user_factors
-        touched = fitted.item_index.look_up(new.item_ids)
-        folded = grown._fold_in(fitted.ratings.by_item.take_rows(touched), "item", form.users)
+        touched = np.sort(fitted.item_index.look_up(new.item_ids[new.by_user.column_counts > 0]))
+        folded = grown._fold_in(self._entries_of("item", fitted.ratings, touched), "item", form.users)
         items = form.items.take(np.arange(len(form.items)))
         items.rows[:, : form.rank] *= self.class_sizes_ / np.maximum(sizes, 1e-300)
         items.rows[touched] = folded.rows

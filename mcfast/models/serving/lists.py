@@ -23,7 +23,7 @@ from mcfast.data.sparse import SparseRows
 from mcfast.errors import UnknownIdWarning
 from mcfast.models.form import Side
 from mcfast.models.serving.histories import read_histories
-from mcfast.models.serving.search import Searching, rows_or_empty
+from mcfast.models.serving.search import Searching
 from mcfast.models.serving.variety import Variety
 
 
@@ -143,7 +143,7 @@ class Recommending(Searching):
         exclude: Any,
         variety: Variety,
     ) -> pd.DataFrame:
-        if exclude is not None and (isinstance(exclude, Mapping | Ratings) or is_frame(exclude)):
+        if isinstance(exclude, Mapping | Ratings) or is_frame(exclude):
             if ids is None:
                 raise ValueError("for a single history, exclude is a list of items")
             seen = self._with_pairs(exclude, ids, seen, seen_rows)
@@ -178,8 +178,8 @@ class Recommending(Searching):
         cells = np.unique((owners.astype(np.int64) * n_items + columns)[(owners | columns) >= 0])
         ones = np.ones(len(cells), np.float32)
         excluded = SparseRows.from_entries(cells // n_items, cells % n_items, ones, (len(asked), n_items))
-        excluded = rows_or_empty(excluded, lists)
-        return excluded if seen is None else combined(rows_or_empty(seen, seen_rows), excluded)
+        excluded = excluded.take_rows(lists)
+        return excluded if seen is None else combined(seen.take_rows(seen_rows), excluded)
 
 
 def _report_unknown(ids: Any, where: str, unknown: str, side: str = "item") -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from mcfast._checks import check_memory
 from mcfast.data.sparse import SparseRows
 from mcfast.models.fitted import FittedAccess
 from mcfast.models.form import Side
+from mcfast.models.serving.catalogue import check_list_size
 from mcfast.models.serving.neighbours import Neighbours
 from mcfast.models.serving.variety import Variety
 
@@ -38,11 +36,11 @@ class Searching(FittedAccess):
                 return self._best_items(users, positions, n, seen, seen_rows)
             return self._best_among(users, positions, n, seen, seen_rows, allowed)
         if variety.diversity:
-            self._neighbours("item")
+            self._neighbours("item")  # refuses a model that has none
         if variety.novelty:
             self._training_ratings("novelty needs")
         n_candidates, parts = min(variety.n_candidates(n), len(self.fitted.item_index)), []
-        _check_size(len(users), min(n, n_candidates))
+        check_list_size(len(users), min(n, n_candidates))
         for block in _blocks(len(users), n_candidates):
             found = self._lists(users.take(block), positions[block], n_candidates, seen, seen_rows[block], allowed)
             parts.append(variety.choose(self.fitted, *found, n, self.n_jobs))
@@ -69,14 +67,14 @@ class Searching(FittedAccess):
             items, scores = form.catalogue.search(users.rows, n, seen, seen_rows, biases, self.n_jobs)
             return items, scores + (users.biases.astype(np.float64) + form.offset)[:, None]
         n = min(n, len(form.items))
-        _check_size(len(users), n)
+        check_list_size(len(users), n)
         items, scores = np.empty((len(users), n), np.int32), np.empty((len(users), n))
         for block in _blocks(len(users), len(form.items)):
             dense = self._score_all_items(users.take(block), positions[block])
             if allowed is not None:
                 dense[:, ~allowed] = -np.inf
             if seen is not None:
-                history = rows_or_empty(seen, seen_rows[block])
+                history = seen.take_rows(seen_rows[block])
                 dense[history.rows(), history.indices] = -np.inf
             items[block], scores[block] = _largest(dense, n)
         return items, scores
@@ -86,16 +84,6 @@ class Searching(FittedAccess):
         if not neighbours.differ:
             raise ValueError(f"this {type(self).__name__} has no factors that tell one {side} from another")
         return neighbours
-
-
-def rows_or_empty(entries: SparseRows, rows: np.ndarray) -> SparseRows:
-    """A matrix of these rows, in which -1 gives an empty one."""
-    taken = entries.take_rows(rows[rows >= 0])
-    return replace(taken, indptr=taken.indptr[np.concatenate([[0], np.cumsum(rows >= 0)])])
-
-
-def _check_size(n_users: int, n: int) -> None:
-    check_memory(40 * n_users * n, f"lists of {n:,} items for {n_users:,} users")
 
 
 def _blocks(n_users: int, scores_a_user: int) -> list[np.ndarray]:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import threading
 import weakref
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from mcfast._kernels import layout, single_threaded_blas
-from mcfast._kernels.padding import bits
+from mcfast._kernels import single_threaded_blas
 from mcfast.data.ids import IdIndex
 from mcfast.data.inputs import as_ratings
 from mcfast.data.levels import even_scale
 from mcfast.data.merging import merged
 from mcfast.data.ratings import Ratings
-from mcfast.data.sparse import SparseRows, gather
+from mcfast.data.sparse import SparseRows
 from mcfast.errors import DivergenceError
 from mcfast.models.fitted import Fitted, FittedAccess
 from mcfast.models.form import Form, Side
@@ -26,7 +24,7 @@ from mcfast.models.serving.histories import check_within_scale
 _locks: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()
 # What a row's features or times told the fit counts for about this many ratings more than the row has.
 _CONTEXT_RATINGS = 10
-# See `_items_due`.
+# Rows with up to this many ratings between them are all fitted afresh. Beyond, see `_items_due` and `_solved`.
 _AFFORDABLE_RATINGS, _SETTLED_RATINGS, _GROWTH = 200_000, 100, 1.2
 
 
@@ -77,18 +75,17 @@ class Updating(FittedAccess):
         touched_items = np.flatnonzero(
             _items_due(old.ratings, ratings, added, sources["item"], self.input_kind == "counts")
         )
-        of_items = _columns(ratings.by_user, touched_items, self.n_jobs)
+        of_items = self._entries_of("item", ratings, touched_items)
 
         # New items start from the users that are known, so that everybody who rated them has something to go by.
         items = form.items
         if (is_new := sources["item"] < 0).any():
-            first = of_items.take_rows(np.flatnonzero(is_new[touched_items]))
-            first = _renumbered(first, sources["user"], len(form.users))
-            items = _placed(
-                form.items, sources["item"], np.flatnonzero(is_new), self._fold_in(first, "item", form.users)
-            )
-        users = self._refitted("user", _rows(ratings.by_user, touched_users), touched_users, sources["user"], items)
-        items = self._refitted("item", of_items, touched_items, sources["item"], users)
+            known_users = np.flatnonzero(sources["user"] >= 0)
+            first = of_items.take_rows(np.flatnonzero(is_new[touched_items])).take_columns(known_users)
+            items = _placed(items, sources["item"], np.flatnonzero(is_new), self._fold_in(first, "item", form.users))
+        of_users = self._entries_of("user", ratings, touched_users)
+        users = self._refitted("user", of_users, added.counts, touched_users, sources["user"], items)
+        items = self._refitted("item", of_items, added.column_counts, touched_items, sources["item"], users)
 
         form = Form(form.rank, users, items, form.offset, form.extras)
         form.extras = self._extras_after_update(form, ratings, sources)
@@ -97,20 +94,43 @@ class Updating(FittedAccess):
             scale = ratings.scale or even_scale(ratings.by_user.values)
         return Fitted(form, ratings.user_index, ratings.item_index, ratings, scale, old.attributes)
 
-    def _refitted(self, side: str, entries: SparseRows, touched: np.ndarray, sources: np.ndarray, other: Side) -> Side:
+    def _entries_of(self, side: str, ratings: Ratings, positions: np.ndarray) -> SparseRows:
+        """A row for each of these users or items, which must ascend."""
+        if side == "user":
+            return ratings.by_user.take_rows(positions)
+        return ratings.by_user.take_columns(positions).transposed(self.n_jobs)
+
+    def _refitted(
+        self, side: str, entries: SparseRows, n_added: np.ndarray, touched: np.ndarray, sources: np.ndarray, other: Side
+    ) -> Side:
         """One side at its new positions, with the `touched` rows fitted to their `entries`."""
-        own = self.fitted.form.users if side == "user" else self.fitted.form.items
+        own, before = self.fitted.form.side(side), sources[touched]
         if not len(touched):
             return own
-        folded = self._fold_in(entries, side, other)
-        if self._has_context() and (known := np.flatnonzero(sources[touched] >= 0)).size:
-            self._keep_context(side, folded, known, sources[touched[known]], entries.counts[known])
+        folded = self._solved(side, entries, other, before, n_added[touched])
+        if self._has_context() and (known := np.flatnonzero(before >= 0)).size:
+            self._keep_context(side, folded, known, before[known], entries.counts[known])
         if settled := self._settled_extras():
-            before = own.take(sources[touched]).extras
-            folded.extras |= {name: before[name] for name in settled}
+            kept = own.take(before).extras
+            folded.extras |= {name: kept[name] for name in settled}
         if not folded.is_finite():
             raise DivergenceError(f"the new values are too large for this {type(self).__name__}; it is unchanged")
         return _placed(own, sources, touched, folded)
+
+    def _solved(self, side: str, entries: SparseRows, other: Side, before: np.ndarray, n_added: np.ndarray) -> Side:
+        """As `_fold_in`. In a large batch, rows whose ratings are mostly old are refined from where they were."""
+        is_far = (before < 0) | (entries.counts > _GROWTH * (entries.counts - n_added))
+        if entries.counts[~is_far].sum() > _AFFORDABLE_RATINGS and not self._has_context():
+            refined = self._refined(entries, side, other, self.fitted.form.side(side).take(before))
+            if refined is not None:
+                if (far := np.flatnonzero(is_far)).size:
+                    refined.put(far, self._fold_in(entries.take_rows(far), side, other))
+                return refined
+        return self._fold_in(entries, side, other)
+
+    def _refined(self, entries: SparseRows, side: str, other: Side, start: Side) -> Side | None:
+        """A quicker `_fold_in` from rows that are nearly right, which it may change. None in a model that has none."""
+        return None
 
     def _has_context(self) -> bool:
         """Whether more than the values shaped the fit: features, times or an early stop. Folding in sees none."""
@@ -122,12 +142,9 @@ class Updating(FittedAccess):
         That difference fades as new ratings outnumber the old. Whatever comes out of both fold-ins alike does not
         depend on the entries at all (a row's trend in time, a part made from its features), and stays as it was.
         """
-        form, train = self.fitted.form, self._training_ratings("update needs").by_user
-        if side == "user":
-            own, entries, other = form.users.take(before), _rows(train, before), form.items
-        else:
-            own, entries, other = form.items.take(before), _columns(train, before, self.n_jobs), form.users
-        again = self._fold_in(entries, side, other)
+        form, entries = self.fitted.form, self._entries_of(side, self._training_ratings("update needs"), before)
+        own = form.side(side).take(before)
+        again = self._fold_in(entries, side, form.items if side == "user" else form.users)
         share = (entries.counts + _CONTEXT_RATINGS) / (counts + _CONTEXT_RATINGS)
         for name in ("rows", "biases"):
             new, old, refolded = getattr(folded, name), getattr(own, name), getattr(again, name)
@@ -165,34 +182,5 @@ def _items_due(old: Ratings, ratings: Ratings, added: SparseRows, sources: np.nd
 def _placed(side: Side, sources: np.ndarray, rows: np.ndarray, new: Side) -> Side:
     """A copy of a side at its new positions, with `new` in `rows`."""
     placed = side.take(sources)
-    placed.rows[rows], placed.biases[rows] = new.rows, new.biases
-    for name, extra in placed.extras.items():
-        extra[rows] = new.extras[name]
+    placed.put(rows, new)
     return placed
-
-
-def _rows(entries: SparseRows, rows: np.ndarray) -> SparseRows:
-    """`take_rows` for ascending rows, which is quicker where they are many."""
-    if 8 * len(rows) < entries.n_rows:
-        return entries.take_rows(rows)
-    if len(rows) == entries.n_rows:
-        return entries
-    keep = np.zeros(entries.n_rows, bool)
-    keep[rows] = True
-    kept = entries.select(np.repeat(keep, entries.counts))
-    return replace(kept, indptr=np.append(kept.indptr[rows], len(kept)))
-
-
-def _renumbered(entries: SparseRows, columns: np.ndarray, n_columns: int) -> SparseRows:
-    """The entries with column c at columns[c], which ascend but for -1: those entries go."""
-    indptr, places = layout.in_columns(entries.indptr, entries.indices, columns)
-    indices = gather(columns, bits(gather(entries.indices, places)))
-    weights, times = (None if extra is None else gather(extra, places) for extra in (entries.weights, entries.times))
-    return SparseRows(indptr, indices, gather(entries.values, places), n_columns, weights, times)
-
-
-def _columns(entries: SparseRows, columns: np.ndarray, n_jobs: int | None) -> SparseRows:
-    """These ascending columns, as rows."""
-    table = np.full(entries.n_columns, -1, np.int32)
-    table[columns] = np.arange(len(columns))
-    return _renumbered(entries, table, len(columns)).transposed(n_jobs)
