@@ -7,8 +7,8 @@ from libc.stdint cimport int32_t, int64_t
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
 from conjugate cimport SEARCH_VECTORS, Search, search_together
 from normal cimport (
-    Entries, Normal, Row, add_gram, bias_variance, clear_upper, eliminate_bias, factorize, form_normal, narrow_to_row,
-    normal_size, place_normal, solve, target_of,
+    Entries, Normal, Row, add_entries, add_gram, bias_variance, clear_normal, clear_upper, eliminate_bias, factorize,
+    narrow_to_row, normal_size, place_normal, solve, target_of,
 )
 from vectors cimport (
     LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, prefetch_row, real, restore_subnormals, root,
@@ -130,10 +130,11 @@ cdef double by_normal_equations(const Row* row, real* scratch) noexcept nogil:
     cdef int64_t k, rank = row.entries.rank, width = row.entries.width
     cdef Normal normal
     place_normal(&normal, scratch, width)
+    clear_normal(&normal, rank)
     if width == 2 * LINE:
-        form_normal(&row.entries, &normal, 2 * LINE)
+        add_entries(&row.entries, &normal, 2 * LINE)
     else:
-        form_normal(&row.entries, &normal, width)
+        add_entries(&row.entries, &normal, width)
     cdef real variance = bias_variance(row, normal.weight_sum)
     if variance:
         eliminate_bias(&normal, rank, variance)

@@ -6,20 +6,24 @@ from time import perf_counter
 
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
 
-from basics cimport Scratch, allocate, block_start, index_address, own_scratch
+from basics cimport Scratch, allocate, block_start, index_address, own_scratch, prefetch
 from normal cimport (
-    Entries, Normal, add_gram, clear_upper, factorize, form_normal, invert_factor, narrow_to_row, normal_size,
-    place_normal,
+    PANEL, Entries, Normal, add_entries, clear_normal, narrow_to_row, normal_size, panel_size, place_normal, skip,
+    solve_and_invert, target_of,
 )
 from vectors cimport (
-    LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load, ones_after, prefetch_row, real,
-    restore_subnormals, round_up, set_multiple, splat, store, vec,
+    EPSILON, LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load, ones_after, prefetch_row, real,
+    restore_subnormals, root, set_multiple, splat, store, total, vec,
 )
 
 cdef enum:
     AHEAD = 12
+    LONG_ROW = 2048  # entries
+    BATCH = 512  # long rows that are added up together, if their sums fit in
+    BATCH_BYTES = 1 << 22
+    STRETCH_BYTES = 1 << 20
+    CACHE_BYTES = 1 << 24  # an other side smaller than this stays close without help
 
 
 cdef struct Update:
@@ -31,172 +35,258 @@ cdef struct Update:
     const real* prior_precisions
     const real* prior_scales
     const real* prior_means
+    real overshoot
     real* means
     real* biases
     real* variances
     double* errors
 
 
+cdef struct Tally:
+    # A row whose entries are being added up.
+    int64_t row
+    Entries entries  # those still to come
+    Normal normal
+    real* variance_sums
+
+
+cdef enum:  # a thread's vectors, in the order in which they lie
+    PENALTY
+    DIAGONAL
+    RIGHT_SIDE
+    MEAN
+    VARIANCE
+    N_VECTORS
+
+
 def half_sweep(
     const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
     const real[:, ::1] other, const real[::1] other_biases, const real[:, ::1] other_variances,
     const real[::1] other_precisions, int64_t size, const real[::1] precisions,
-    const real[::1] prior_precisions, const real[::1] prior_scales, const real[:, ::1] prior_means,
-    real[:, ::1] means, real[::1] biases, real[:, ::1] variances, double[::1] errors, int64_t longest_row,
-    int n_threads,
+    const real[::1] prior_precisions, const real[::1] prior_scales, const real[:, ::1] prior_means, real overshoot,
+    real[:, ::1] means, real[::1] biases, real[:, ::1] variances, double[::1] errors, int n_threads,
 ):
     """Update each row's posterior mean and the diagonal of its covariance, over the first `size` columns.
 
     An entry's noise precision is precisions[row] * other_precisions[column] * its weight. Row u's prior has the mean
-    prior_means[u] and the diagonal precision prior_scales[u] * prior_precisions.
-    `errors` gets each row's expected sum of squared errors, weighted but for precisions[row].
+    prior_means[u] and the diagonal precision prior_scales[u] * prior_precisions, padded with ones.
+    `errors` gets each row's expected sum of squared errors, weighted but for precisions[row]. The factors' means then
+    move on by `overshoot` times their step.
     """
-    cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], n_blocks = 32 * n_threads, block
+    cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block, batch = 0
+    if 2 * other.shape[0] * width * sizeof(real) > CACHE_BYTES:
+        batch = min(n_rows, <int64_t>BATCH, <int64_t>(BATCH_BYTES // sizeof(real)) // tally_size(width))
+    cdef int64_t n_blocks = (8 if batch else 32) * n_threads
     cdef Scratch scratch
-    _owner = allocate(&scratch, n_threads, sizeof(real) * (normal_size(width) + 2 * width + longest_row))
+    _owner = allocate(
+        &scratch, n_threads, sizeof(real) * ((N_VECTORS + 1) * width + normal_size(width) + batch * tally_size(width))
+    )
     cdef Update job = Update(
         Entries(
             0, indices.shape[0], index_address(indices), address(values), address(weights), &other[0, 0],
             &other_biases[0], size, width,
         ),
         &indptr[0], &other_variances[0, 0], &other_precisions[0], &precisions[0], &prior_precisions[0],
-        &prior_scales[0], &prior_means[0, 0], &means[0, 0], &biases[0], &variances[0, 0], &errors[0],
+        &prior_scales[0], &prior_means[0, 0], overshoot, &means[0, 0], &biases[0], &variances[0, 0], &errors[0],
     )
     cdef double started = perf_counter()
     for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
-        update_rows(
+        update_block(
             &job, block_start(&indptr[0], n_rows, block, n_blocks),
-            block_start(&indptr[0], n_rows, block + 1, n_blocks), <real*>own_scratch(&scratch),
+            block_start(&indptr[0], n_rows, block + 1, n_blocks), batch, <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
 
 
-cdef void update_rows(const Update* job, int64_t first, int64_t last, real* scratch) noexcept nogil:
-    cdef int64_t u, width = job.entries.width
+cdef inline int64_t tally_size(int64_t width) noexcept nogil:
+    """The values of a waiting row, which borrows its panel."""
+    return width + normal_size(width) - panel_size(width)
+
+
+cdef void update_block(const Update* job, int64_t first, int64_t last, int64_t batch, real* scratch) noexcept nogil:
+    cdef Tally tallies[BATCH + 1]  # the first is for a row that goes alone
+    cdef int64_t place, width = job.entries.width
+    cdef real* memory = scratch + N_VECTORS * width
     cdef unsigned mode = flush_subnormals()
-    for u in range(first, last):
-        if width == LINE:
-            update_row(job, u, scratch, LINE)
-        elif width == 2 * LINE:
-            update_row(job, u, scratch, 2 * LINE)
-        else:
-            update_row(job, u, scratch, width)
+    for place in range(batch + 1):
+        tallies[place].variance_sums = memory
+        place_normal(&tallies[place].normal, memory + width, width)
+        tallies[place].normal.panel = tallies[0].normal.panel
+        memory += tally_size(width) + (0 if place else panel_size(width))
+    if width == LINE:
+        update_rows(job, first, last, tallies, batch, scratch, LINE)
+    elif width == 2 * LINE:
+        update_rows(job, first, last, tallies, batch, scratch, 2 * LINE)
+    else:
+        update_rows(job, first, last, tallies, batch, scratch, width)
     restore_subnormals(mode)
 
 
-cdef void solve_and_invert(Normal* normal, int64_t size) noexcept nogil:
-    """Leaves the solution in `moment`, and in `panel` the `lower` of `invert_factor`."""
-    cdef int64_t row, k
-    cdef vec sums
-    factorize(normal.gram, normal.inverse_pivots, size, normal.step)
-    invert_factor(normal.gram, normal.inverse_pivots, size, normal.step, normal.panel)
-    # With the inverse at hand, two products are quicker than two substitutions, whose steps wait for each other.
-    for row in range(size):
-        normal.inverse_pivots[row] = dot(normal.panel + row * normal.step, normal.moment, round_up(row + 1, LANES))
-    for k in range((size + LANES - 1) // LANES):
-        sums = splat(0)
-        for row in range(k * LANES, size):
-            sums = sums + normal.inverse_pivots[row] * load(normal.panel + row * normal.step + k * LANES)
-        store(normal.moment + k * LANES, sums)
+cdef inline void update_rows(
+    const Update* job, int64_t first, int64_t last, Tally* tallies, int64_t batch, real* vectors, int64_t width
+) noexcept nogil:
+    cdef Tally* tally
+    cdef int64_t u, place, n_waiting = 0
+    for u in range(first, last):
+        place = n_waiting + 1 if batch and job.indptr[u + 1] - job.indptr[u] > LONG_ROW else 0
+        tally = tallies + place
+        tally.row, tally.entries = u, job.entries
+        narrow_to_row(&tally.entries, job.indptr, u)
+        if place:
+            n_waiting += 1
+        elif not by_entries(job, tally, vectors, width):
+            by_normal_equations(job, tally, 1, vectors, width)
+        if n_waiting and (n_waiting == batch or u == last - 1):
+            by_normal_equations(job, tallies + 1, n_waiting, vectors, width)
+            n_waiting = 0
 
 
-cdef inline void update_row(const Update* job, int64_t u, real* scratch, int64_t width) noexcept nogil:
-    cdef Entries entries = job.entries
-    cdef int64_t k, j, size = entries.rank
-    cdef real* variance_sums = scratch
-    cdef real* moment = scratch + width
-    cdef real* weights = scratch + 2 * width + normal_size(width)
-    cdef real* mean = job.means + u * width
-    cdef real* variance = job.variances + u * width
-    cdef const real* prior_mean = job.prior_means + u * width
-    # The whole system is divided by the row's noise precision.
-    cdef real noise = 1 / job.precisions[u], penalty, prior_weight = noise * job.prior_scales[u]
-    cdef vec piece, sums
-    cdef Normal normal
-    place_normal(&normal, scratch + 2 * width, width)
-    narrow_to_row(&entries, job.indptr, u)
-
-    clear(variance_sums, width)
+cdef inline void weigh(
+    const Update* job, Entries* entries, real* weights, real* variance_sums, int64_t width
+) noexcept nogil:
+    """Give the entries their full `weights`, and add up the other side's variances under them."""
+    cdef int64_t k, column
     for k in range(entries.count):
         if k + AHEAD < entries.readable:
-            prefetch_row(job.other_variances + entries.indices[k + AHEAD] * width, width)
+            column = entries.indices[k + AHEAD]
+            prefetch_row(job.other_variances + column * width, width)
+            prefetch(job.other_precisions + column)
         weights[k] = job.other_precisions[entries.indices[k]]
         if entries.weights != NULL:
             weights[k] *= entries.weights[k]
         add_multiple(variance_sums, weights[k], job.other_variances + entries.indices[k] * width, width)
     entries.weights = weights
-    form_normal(&entries, &normal, width)
-    set_multiple(moment, 1, normal.moment, width)
-    cdef double error = normal.target_squares + variance_sums[0]
-    variance_sums[0] = 0
-    for k in range(size):
-        penalty = prior_weight * job.prior_precisions[k]
-        normal.gram[k * normal.step + k] += penalty + variance_sums[k]
-        normal.moment[k] += penalty * prior_mean[k]
-    solve_and_invert(&normal, size)
-
-    set_multiple(mean, 1, normal.moment, width)
-    clear(variance, width)
-    for j in range((size + LANES - 1) // LANES):
-        sums = splat(0)
-        for k in range(j * LANES, size):
-            piece = load(normal.panel + k * normal.step + j * LANES)
-            sums = sums + piece * piece
-        store(variance + j * LANES, noise * sums)
-    # The normal equations give E[x' G x] without G, which the factorisation has overwritten.
-    error += noise * size - dot(mean, moment, width)
-    for k in range(size):
-        error += prior_weight * job.prior_precisions[k] * (mean[k] * (prior_mean[k] - mean[k]) - variance[k])
-    job.errors[u] = max(error, 0)
-    job.biases[u] = mean[0]
-    mean[0] = 1
 
 
-def posteriors(real[:, :] matrices, const real[::1] shared, real[:, ::1] vectors, int n_threads):
-    """Gaussians in full, from their natural parameters to their moments, in place.
+cdef inline void add_prior(const Update* job, const Tally* tally, real* vectors, int64_t width) noexcept nogil:
+    """Fill PENALTY, DIAGONAL (all that is added to the Gram matrix) and RIGHT_SIDE, over the row's noise precision."""
+    cdef int64_t k, at, u = tally.row
+    cdef vec penalty, doubt
+    for k in range(width // LANES):
+        at = k * LANES
+        penalty = job.prior_scales[u] / job.precisions[u] * load(job.prior_precisions + at)
+        doubt = load(tally.variance_sums + at)
+        store(vectors + PENALTY * width + at, penalty)
+        store(vectors + DIAGONAL * width + at, penalty + (doubt if k else doubt * ones_after(0)))
+        store(
+            vectors + RIGHT_SIDE * width + at,
+            load(tally.normal.moment + at) + penalty * load(job.prior_means + u * width + at),
+        )
 
-    A row of `matrices` is a packed upper triangle, and contiguous. In go the precision less `shared` and, in `vectors`,
-    the precision times the mean. Out come E[x x'] and E[x].
-    """
-    cdef int64_t size = vectors.shape[1], width = round_up(size, LINE), u
-    cdef Scratch scratch
-    _owner = allocate(&scratch, n_threads, sizeof(real) * (normal_size(width) + (width + 3) * width + LINE))
-    cdef double started = perf_counter()
-    for u in prange(vectors.shape[0], nogil=True, num_threads=n_threads, schedule="guided"):
-        to_moments(&matrices[u, 0], &shared[0], &vectors[u, 0], size, width, <real*>own_scratch(&scratch))
-    return perf_counter() - started
 
-
-cdef void to_moments(
-    real* packed, const real* shared, real* vector, int64_t size, int64_t width, real* scratch
+cdef inline void by_normal_equations(
+    const Update* job, Tally* tallies, int64_t n, real* vectors, int64_t width
 ) noexcept nogil:
-    # Triangles are copied in whole vectors through `line`, where it does no harm to run past the end of a row.
-    cdef int64_t row, k, at = 0, n_packed = size * (size + 1) // 2
-    cdef real* line = scratch + normal_size(width) + width + LINE
-    cdef unsigned mode = flush_subnormals()
-    cdef Normal normal
-    place_normal(&normal, scratch, width)
-    clear_upper(normal.gram, size, normal.step)
-    clear(normal.moment, width)
-    for k in range(n_packed):
-        line[k] = packed[k] + shared[k]
-    for row in range(size):
-        for k in range((size - row + LANES - 1) // LANES):
-            store(
-                normal.gram + row * normal.step + row + k * LANES,
-                load(line + at + k * LANES) * (splat(1) - ones_after(min(size - row - k * LANES, <int64_t>LANES) - 1)),
-            )
-        at += size - row
-        normal.moment[row] = vector[row]
-    solve_and_invert(&normal, size)
-    # With the mean as one more row, the Gram matrix of the inverted factor is the second moment.
-    set_multiple(normal.panel + size * normal.step, 1, normal.moment, width)
-    clear_upper(normal.gram, size, normal.step)
-    add_gram(normal.gram, normal.panel, size + 1, size, normal.step)
-    at = 0
-    for row in range(size):
-        set_multiple(line + at, 1, normal.gram + row * normal.step + row, round_up(size - row, LANES))
-        at += size - row
-        vector[row] = normal.moment[row]
-    memcpy(packed, line, n_packed * sizeof(real))
-    restore_subnormals(mode)
+    """Long rows would each stream the other side from memory, so n of them take it together, a stretch at a time.
+
+    Panels are never cut short, so a row's result does not depend on its company.
+    """
+    cdef real weights[PANEL]
+    cdef int64_t j, k, row, end = 0, size = job.entries.rank
+    cdef int64_t stretch = STRETCH_BYTES // (2 * width * sizeof(real)) + 1 if n > 1 else 1LL << 32
+    cdef bint unfinished = True
+    cdef Entries panel
+    cdef Tally* tally
+    cdef vec piece, sums
+    for j in range(n):
+        clear(tallies[j].variance_sums, width)
+        clear_normal(&tallies[j].normal, size)
+    while unfinished:
+        end, unfinished = end + stretch, False
+        for j in range(n):
+            tally = tallies + j
+            while tally.entries.count and tally.entries.indices[0] < end:
+                panel = tally.entries
+                panel.count = min(panel.count, <int64_t>PANEL)
+                weigh(job, &panel, weights, tally.variance_sums, width)
+                add_entries(&panel, &tally.normal, width)
+                skip(&tally.entries, panel.count)
+            unfinished |= tally.entries.count > 0
+    for j in range(n):
+        tally = tallies + j
+        add_prior(job, tally, vectors, width)
+        for k in range(size):
+            tally.normal.gram[k * tally.normal.step + k] += vectors[DIAGONAL * width + k]
+        solve_and_invert(&tally.normal, vectors + RIGHT_SIDE * width, vectors + MEAN * width, size)
+        for k in range(width // LANES):
+            sums = splat(0)
+            for row in range(k * LANES, size):
+                piece = load(tally.normal.panel + row * tally.normal.step + k * LANES)
+                sums = sums + piece * piece
+            store(vectors + VARIANCE * width + k * LANES, sums)
+        conclude(job, tally, vectors, width)
+
+
+cdef inline bint by_entries(const Update* job, Tally* tally, real* vectors, int64_t width) noexcept nogil:
+    """With few entries, start from the inverse of the diagonal, and take away one g g' for each (Sherman-Morrison).
+
+    Returns false, with nothing done, for more entries, or for one so telling that the differences would lose precision.
+    """
+    cdef real weights[PANEL]
+    cdef Entries entries = tally.entries
+    cdef real* inverse = vectors + DIAGONAL * width
+    cdef real* mean = vectors + MEAN * width
+    cdef real* variance = vectors + VARIANCE * width
+    cdef real* gains = tally.normal.panel
+    cdef real* gain
+    cdef const real* other
+    cdef real target, leverage
+    cdef int64_t i, j, k, at
+    if entries.count > min(<int64_t>PANEL, 3 * entries.rank // 4):
+        return False
+    clear(tally.variance_sums, width)
+    clear(tally.normal.moment, width)
+    tally.normal.target_squares = 0
+    weigh(job, &entries, weights, tally.variance_sums, width)
+    for j in range(entries.count):
+        if j + AHEAD < entries.readable:
+            prefetch_row(entries.other + entries.indices[j + AHEAD] * width, width)
+            prefetch(entries.other_biases + entries.indices[j + AHEAD])
+        target = target_of(&entries, j)
+        tally.normal.target_squares += weights[j] * target * target
+        add_multiple(tally.normal.moment, weights[j] * target, entries.other + entries.indices[j] * width, width)
+    add_prior(job, tally, vectors, width)
+    for k in range(width // LANES):
+        store(inverse + k * LANES, splat(1) / load(inverse + k * LANES))
+    for k in range(entries.rank, width):
+        inverse[k] = 0
+    for k in range(width // LANES):
+        at = k * LANES
+        store(variance + at, load(inverse + at))
+        store(mean + at, load(inverse + at) * load(vectors + RIGHT_SIDE * width + at))
+    for j in range(entries.count):
+        gain, other = gains + j * width, entries.other + entries.indices[j] * width
+        for k in range(width // LANES):
+            store(gain + k * LANES, load(inverse + k * LANES) * load(other + k * LANES))
+        if not weights[j] * dot(gain, other, width) * EPSILON < <real>3e-6:
+            return False
+        for i in range(j):
+            add_multiple(gain, -dot(gains + i * width, other, width), gains + i * width, width)
+        leverage = weights[j] * dot(gain, other, width)
+        set_multiple(gain, root(weights[j] / (1 + leverage)), gain, width)
+        add_multiple(mean, -dot(gain, vectors + RIGHT_SIDE * width, width), gain, width)
+        for k in range(width // LANES):
+            at = k * LANES
+            store(variance + at, load(variance + at) - load(gain + at) * load(gain + at))
+    conclude(job, tally, vectors, width)
+    return True
+
+
+cdef inline void conclude(const Update* job, const Tally* tally, real* vectors, int64_t width) noexcept nogil:
+    """Write out the row's MEAN and VARIANCE, and its expected error."""
+    cdef int64_t k, at, u = tally.row
+    cdef real noise = 1 / job.precisions[u]
+    cdef real* means = job.means + u * width
+    cdef vec mean, variance, terms = splat(0)
+    # The normal equations give E[x' G x] without G, which a factorisation overwrites.
+    for k in range(width // LANES):
+        at = k * LANES
+        mean, variance = load(vectors + MEAN * width + at), noise * load(vectors + VARIANCE * width + at)
+        terms = terms - mean * load(tally.normal.moment + at) + load(vectors + PENALTY * width + at) * (
+            mean * (load(job.prior_means + u * width + at) - mean) - variance
+        )
+        store(job.variances + u * width + at, variance)
+        store(means + at, mean + job.overshoot * (mean - load(means + at)))
+    cdef double error = tally.normal.target_squares + tally.variance_sums[0] + noise * job.entries.rank + total(terms)
+    job.errors[u] = max(error, 0)
+    job.biases[u], means[0] = vectors[MEAN * width], 1

@@ -50,9 +50,13 @@ cdef struct Normal:
     real* panel
 
 
+cdef inline int64_t panel_size(int64_t width) noexcept nogil:
+    return max(width, <int64_t>PANEL) * (width + LINE)
+
+
 cdef inline int64_t normal_size(int64_t width) noexcept nogil:
-    """How many values `place_normal` needs."""
-    return (width + max(width, <int64_t>PANEL) + 3) * (width + LINE)
+    """How many values `place_normal` needs. The panel's come last."""
+    return (width + 3) * (width + LINE) + panel_size(width)
 
 
 cdef inline void place_normal(Normal* normal, real* memory, int64_t width) noexcept nogil:
@@ -64,14 +68,19 @@ cdef inline void place_normal(Normal* normal, real* memory, int64_t width) noexc
     normal.panel = normal.gram + width * normal.step
 
 
+cdef inline void skip(Entries* entries, int64_t n) noexcept nogil:
+    entries.count -= n
+    entries.readable -= n
+    entries.indices += n
+    entries.values += n
+    if entries.weights != NULL:
+        entries.weights += n
+
+
 cdef inline void narrow_to_row(Entries* entries, const int64_t* indptr, int64_t row) noexcept nogil:
     """From all of a matrix's entries to one row's."""
+    skip(entries, indptr[row])
     entries.count = indptr[row + 1] - indptr[row]
-    entries.readable -= indptr[row]
-    entries.indices += indptr[row]
-    entries.values += indptr[row]
-    if entries.weights != NULL:
-        entries.weights += indptr[row]
 
 
 cdef inline real bias_variance(const Row* row, double weight_sum) noexcept nogil:
@@ -129,13 +138,16 @@ cdef inline void clear_upper(real* matrix, int64_t size, int64_t step) noexcept 
         clear(matrix + row * step + start, end - start)
 
 
-cdef inline void form_normal(const Entries* entries, Normal* normal, int64_t width) noexcept nogil:
+cdef inline void clear_normal(Normal* normal, int64_t rank) noexcept nogil:
+    clear_upper(normal.gram, rank, normal.step)
+    clear(normal.moment, 2 * normal.step)
+    normal.weight_sum = normal.target_sum = normal.target_squares = 0
+
+
+cdef inline void add_entries(const Entries* entries, Normal* normal, int64_t width) noexcept nogil:
     cdef real pairs[2 * PANEL]  # for each gathered row, what it is multiplied by in `moment` and in `row_sum`
     cdef int64_t first = 0, n, j, k, step = width + LINE
     cdef real scale = 1, target, weight_sum, target_sum, target_squares
-    clear_upper(normal.gram, entries.rank, step)
-    clear(normal.moment, 2 * step)
-    normal.weight_sum = normal.target_sum = normal.target_squares = 0
     while first < entries.count:
         n = min(<int64_t>PANEL, entries.count - first)
         weight_sum = target_sum = target_squares = 0
@@ -243,3 +255,19 @@ cdef inline real solve(
         value = dot(factor + row * step + start, vector + start, end - start)
         vector[row] = (vector[row] * inverse_pivots[row] - value) * inverse_pivots[row]
     return energy
+
+
+cdef inline void solve_and_invert(Normal* normal, const real* right_side, real* solution, int64_t size) noexcept nogil:
+    """Leaves in `panel` the `lower` of `invert_factor`. The `solution` may be the `right_side`."""
+    cdef int64_t row, k
+    cdef vec sums
+    factorize(normal.gram, normal.inverse_pivots, size, normal.step)
+    invert_factor(normal.gram, normal.inverse_pivots, size, normal.step, normal.panel)
+    # With the inverse at hand, two products are quicker than two substitutions, whose steps wait for each other.
+    for row in range(size):
+        normal.inverse_pivots[row] = dot(normal.panel + row * normal.step, right_side, round_up(row + 1, LANES))
+    for k in range((size + LANES - 1) // LANES):
+        sums = splat(0)
+        for row in range(k * LANES, size):
+            sums = sums + normal.inverse_pivots[row] * load(normal.panel + row * normal.step + k * LANES)
+        store(solution + k * LANES, sums)

@@ -14,6 +14,11 @@ cdef enum:
     AHEAD = 16
     STRIP_LINES = 4  # how many cache lines of a product's row are added up in registers at a time
     CACHED_BYTES = 1 << 19  # factors up to this size stay in the second-level cache, where prefetching only costs
+    DISTANT_BYTES = 1 << 24  # and larger ones than this in no cache
+    LONG_ROW = 1024  # entries
+    BATCH = 1024
+    STRETCH_BYTES = 1 << 21
+    RUN = 64
 
 
 cdef struct Job:
@@ -41,7 +46,8 @@ def multiply(
     real[:, ::1] product, int n_threads,
 ):
     """product = the sparse matrix @ right."""
-    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = 16 * n_threads, block
+    cdef bint batched = right.shape[0] * right.shape[1] * sizeof(real) > DISTANT_BYTES
+    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = (8 if batched else 16) * n_threads, block
     cdef Job job = Job(
         &indptr[0], index_address(indices), address(values), NULL, NULL, &right[0, 0], NULL, NULL, right.shape[1],
         prefetch_limit(indices, right), NULL, &product[0, 0], NULL,
@@ -49,38 +55,77 @@ def multiply(
     cdef double started = perf_counter()
     for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
         multiply_rows(
-            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks)
+            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks),
+            batched,
         )
     return perf_counter() - started
 
 
-cdef void multiply_rows(Job job, int64_t first, int64_t last) noexcept nogil:
-    cdef int64_t row, column, lines
+cdef void multiply_rows(Job job, int64_t first, int64_t last, bint batched) noexcept nogil:
+    cdef int64_t waiting[BATCH]
+    cdef int64_t row, n_waiting = 0
     cdef unsigned mode = flush_subnormals()
     for row in range(first, last):
-        column = 0
-        while column < job.width:
-            lines = min(<int64_t>STRIP_LINES, (job.width - column) // LINE)
-            if lines == 1:
-                multiply_strip(&job, row, column, LINE)
-            elif lines == 2:
-                multiply_strip(&job, row, column, 2 * LINE)
-            elif lines == 3:
-                multiply_strip(&job, row, column, 3 * LINE)
-            else:
-                multiply_strip(&job, row, column, 4 * LINE)
-            column += lines * LINE
+        if batched and job.indptr[row + 1] - job.indptr[row] > LONG_ROW:
+            waiting[n_waiting] = row
+            n_waiting += 1
+        else:
+            multiply_run(&job, row, job.indptr[row], job.indptr[row + 1])
+        if n_waiting and (n_waiting == BATCH or row == last - 1):
+            multiply_together(&job, waiting, n_waiting)
+            n_waiting = 0
     restore_subnormals(mode)
 
 
-cdef inline void multiply_strip(const Job* job, int64_t row, int64_t column, int64_t width) noexcept nogil:
+cdef void multiply_together(const Job* job, const int64_t* rows, int64_t n) noexcept nogil:
+    """Long rows would each stream `right` from memory, so they take it together, a stretch at a time.
+
+    Runs have an even length, so the sums are those of a row that goes alone.
+    """
+    cdef int64_t cursors[BATCH]
+    cdef int64_t j, k, last, end = 0
+    cdef bint unfinished = True
+    for j in range(n):
+        cursors[j] = job.indptr[rows[j]]
+    while unfinished:
+        end, unfinished = end + STRETCH_BYTES // (job.width * sizeof(real)) + 1, False
+        for j in range(n):
+            k, last = cursors[j], job.indptr[rows[j] + 1]
+            while k < last and job.indices[k] < end:
+                k = min(k + RUN, last)
+            if k > cursors[j]:
+                multiply_run(job, rows[j], cursors[j], k)
+            cursors[j] = k
+            unfinished |= k < last
+
+
+cdef inline void multiply_run(const Job* job, int64_t row, int64_t k, int64_t end) noexcept nogil:
+    cdef int64_t lines, column = 0
+    while column < job.width:
+        lines = min(<int64_t>STRIP_LINES, (job.width - column) // LINE)
+        if lines == 1:
+            multiply_strip(job, row, k, end, column, LINE)
+        elif lines == 2:
+            multiply_strip(job, row, k, end, column, 2 * LINE)
+        elif lines == 3:
+            multiply_strip(job, row, k, end, column, 3 * LINE)
+        else:
+            multiply_strip(job, row, k, end, column, 4 * LINE)
+        column += lines * LINE
+
+
+cdef inline void multiply_strip(
+    const Job* job, int64_t row, int64_t k, int64_t end, int64_t column, int64_t width
+) noexcept nogil:
+    """Add the row's entries from k to `end` to its product, which its first entry starts afresh."""
     cdef vec sums[STRIP_LINES * LINE]
     cdef const real* right = job.right + column
+    cdef real* product = job.product + row * job.width + column
     cdef const real* a
     cdef const real* b
-    cdef int64_t v, k = job.indptr[row], end = job.indptr[row + 1]
+    cdef int64_t v
     for v in range(width // LANES):
-        sums[v] = splat(0)
+        sums[v] = load(product + v * LANES) if k > job.indptr[row] else splat(0)
     while k + 1 < end:  # two entries at a time halve the chain of dependent additions
         if k < job.prefetch_until:
             prefetch_row(right + job.indices[k + AHEAD] * job.width, width)
@@ -92,7 +137,7 @@ cdef inline void multiply_strip(const Job* job, int64_t row, int64_t column, int
     for v in range(width // LANES):
         if k < end:
             sums[v] = sums[v] + job.values[k] * load(right + job.indices[k] * job.width + v * LANES)
-        store(job.product + row * job.width + column + v * LANES, sums[v])
+        store(product + v * LANES, sums[v])
 
 
 def residuals(

@@ -6,6 +6,7 @@
 #define MCFAST_SIMD_H
 
 #include <math.h>
+#include <stdint.h>
 #include <string.h>
 
 #ifndef HAS_VECTORS
@@ -130,6 +131,19 @@ PRIMITIVE void four_totals(vec a, vec b, vec c, vec d, real *totals) {
 }
 
 #endif
+
+/* LANES signed bytes as a `vec`. Compilers widen a plain loop in three slow steps. */
+PRIMITIVE vec load_bytes(const int8_t *from) {
+#if defined(MCFAST_FLOAT32) && VEC_BYTES == 64
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)));
+#elif defined(MCFAST_FLOAT32) && VEC_BYTES == 32
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+#else
+    real lanes[LANES];
+    for (int k = 0; k < LANES; k++) lanes[k] = from[k];
+    return load(lanes);
+#endif
+}
 
 /* Factors that a penalty drives to zero pass through the subnormal numbers, where x86 is up to 100 times slower. */
 #if defined(__x86_64__) || defined(_M_X64)

@@ -6,11 +6,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
 
 from basics cimport Scratch, allocate, index_address, lowest_bit, own_scratch
-from vectors cimport LANES, LINE, TILE_ROWS, dot, lanes_above, load, multiply_tile, real, splat, store, vec
-
-
-cdef extern from "widen.h" nogil:
-    vec load_bytes(const int8_t* source)
+from vectors cimport LANES, LINE, TILE_ROWS, dot, lanes_above, load, load_bytes, multiply_tile, real, splat, store, vec
 
 cdef enum:
     BLOCK = 64  # queries that pass over the items together; each has one bit in an item's `seen` mark

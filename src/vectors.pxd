@@ -1,6 +1,6 @@
 # The primitives of simd.h, and operations on rows of factors. A row is padded with zeros to `width` values, a whole
 # number of cache lines. Inline functions are always inlined: pass a constant and their loops unroll.
-from libc.stdint cimport int64_t
+from libc.stdint cimport int8_t, int64_t
 
 from basics cimport prefetch
 
@@ -16,6 +16,7 @@ cdef extern from "simd.h" nogil:
     const real EPSILON
     real root(real x)
     vec load(const real* source)
+    vec load_bytes(const int8_t* source)
     void store(real* target, vec value)
     vec splat(real value)
     vec ones_after(int lane)

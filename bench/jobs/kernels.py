@@ -89,11 +89,11 @@ def on_random_rows(call: Callable[[np.ndarray, Any], Any], by_items: bool = Fals
 
 
 def gram(rows: np.ndarray, _: Any) -> None:
-    importlib.import_module("mcfast.models.factor.one_class").gram(rows, 64)
+    importlib.import_module("mcfast.linalg.dense").gram(rows, 64, THREADS)
 
 
 def rotate(rows: np.ndarray, _: Any) -> None:
-    importlib.import_module("mcfast.models.factor.one_class").rotate(rows, np.eye(64))
+    importlib.import_module("mcfast.linalg.dense").transform(rows, np.eye(64), THREADS)
 
 
 def posteriors(rows: np.ndarray, _: Any) -> None:
@@ -144,9 +144,9 @@ CASES = {
     "pLSA, 32 classes": Case("plsa.step", 1, 6 * 32, fitting("plsa", rank=32)),
     "Gaussian pLSA, 32 classes": Case("plsa.step", 1, 0, fitting("gaussianplsa", rank=32)),
     "Implicit ALS by CG, rank 64": Case("als.half_sweep", 2, 26 * 64, fitting("implicitals", rank=64, solver="cg")),
-    "Gram matrix, rank 64 (a row)": Case("dense.gram", 1, 64 * 65, on_random_rows(gram)),
+    "Gram matrix, rank 64 (a row)": Case("dense.cross", 1, 64 * 65, on_random_rows(gram)),
     "Rotation, rank 64 (a row)": Case("dense.transform", 1, 2 * 64**2, on_random_rows(rotate)),
-    "Full posteriors, rank 32 (a row)": Case("bayes.posteriors", 1, 32**3, on_random_rows(posteriors)),
+    "Full posteriors, rank 32 (a row)": Case("gaussians.posteriors", 1, 32**3, on_random_rows(posteriors)),
     "Scan for a box, rank 64 (a cell)": Case("bounds.mark", 1, 2 * 64, on_random_rows(scan, by_items=True)),
     "Kernel ridge fits": Case("kernel_ridge.fit", 1, 0, refitting),
     "Kernel ridge scores": Case("kernel_ridge.score", 1, 0, refitting),

@@ -14,11 +14,10 @@ def half_sweep(
     prior_precisions: ndarray,
     prior_scales: ndarray,
     prior_means: ndarray,
+    overshoot: float,
     means: ndarray,
     biases: ndarray,
     variances: ndarray,
     errors: ndarray,
-    longest_row: int,
     n_threads: int,
 ) -> float: ...
-def posteriors(matrices: ndarray, shared: ndarray, vectors: ndarray, n_threads: int) -> float: ...

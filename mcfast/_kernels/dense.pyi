@@ -1,4 +1,13 @@
 from numpy import ndarray
 
-def gram(rows: ndarray, rank: int, parts: ndarray, n_threads: int) -> float: ...
-def transform(rows: ndarray, square: ndarray, n_threads: int) -> float: ...
+def cross(
+    left: ndarray,
+    left_rank: int,
+    right: ndarray,
+    right_rank: int,
+    weights: ndarray | None,
+    upper: bool,
+    parts: ndarray,
+    n_threads: int,
+) -> float: ...
+def transform(rows: ndarray, small: ndarray, out: ndarray, n_threads: int) -> float: ...

@@ -13,7 +13,6 @@ def randomized_svd(
     operator: Operator,
     rank: int,
     *,
-    start: np.ndarray | None = None,
     power_steps: int = 2,
     oversampling: int = 8,
     tol: float = 0.0,
@@ -21,17 +20,25 @@ def randomized_svd(
 ) -> SVD:
     """The leading min(rank, *shape) triplets by block power iteration, at 2 + 2 * `power_steps` products or fewer.
 
-    `start` holds guesses at the right vectors, in any number. With a `tol`, the steps end once no value moves by
-    more than that share of the largest. Products are squared, so float32 needs entries between about 1e-15 and 1e15.
+    With a `tol`, the steps end once no value moves by more than that share of the largest.
+    Products are squared, so float32 needs entries between about 1e-15 and 1e15.
     """
-    width = min(rank + oversampling, *operator.shape)
-    right = fill_block(start, operator.shape[1], width, operator.dtype, np.random.default_rng(seed))
-    found = power_step(operator, right)
+    # Between products, only the shorter side is made orthonormal.
+    wide = operator.shape[0] < operator.shape[1]
+    tall, width = operator.T if wide else operator, min(rank + oversampling, *operator.shape)
+    right = fill_block(None, tall.shape[1], width, tall.dtype, np.random.default_rng(seed))
+    before = np.inf
     for _ in range(power_steps):
-        before, found = found.values, power_step(operator, found.right)
-        if np.abs(found.values - before)[:rank].max() <= tol * found.values[0]:
+        block = tall.T @ (tall @ right)
+        unit = float(np.abs(block[:, 0]).max()) or 1.0  # or the Gram matrix would hold fourth powers
+        block /= unit
+        right, squares, _ = tall_svd(block)
+        values = np.sqrt(squares[:rank] * unit)
+        if np.abs(values - before).max() <= tol * values[0]:
             break
-    return found.leading(rank)
+        before = values
+    found = power_step(tall, right).leading(rank)
+    return found.T if wide else found
 
 
 def power_step(operator: Operator, right: np.ndarray) -> SVD:

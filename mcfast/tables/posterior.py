@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mcfast._checks import check_memory
-from mcfast._kernels import bayes, threads
+from mcfast._kernels import gaussians, threads
 from mcfast._kernels.padding import padded
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.svd import randomized_svd
@@ -57,7 +57,7 @@ class Gaussians:
         """From packed Gram matrices (less `shared`) and right-hand sides to E[x]. `grams` become the packed E[x x']."""
         means = (moments + self.precision @ self.mean).astype(grams.dtype)
         shared = (shared + self.precision[_triangle(self.size)]).astype(grams.dtype)
-        bayes.posteriors(grams, shared, means, threads(self.n_jobs, len(means) * (self.size + 16) ** 3 / 16))
+        gaussians.posteriors(grams, shared, means, threads(self.n_jobs, len(means) * (self.size + 16) ** 3 / 16))
         return means
 
     def spread(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -3,15 +3,20 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mcfast._kernels.padding import padded
-from mcfast.models.factor import one_class
+from mcfast.linalg import dense
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("n", "rank"), [(1, 1), (7, 5), (53, 16), (101, 37), (4500, 70)])
-def test_gram_and_rotation_match_numpy(n, rank, dtype):
+@pytest.mark.parametrize(("n", "a", "b"), [(1, 1, 1), (7, 5, 20), (53, 16, 16), (101, 37, 3), (4500, 70, 33)])
+def test_products_match_numpy(n, a, b, dtype):
     rng = np.random.default_rng(n)
-    factors, square = rng.standard_normal((n, rank)), rng.standard_normal((rank, rank))
-    rows, tolerance = padded(factors, dtype), 100 * np.finfo(dtype).eps
-    assert_allclose(one_class.gram(rows, rank), factors.T @ factors, atol=tolerance * n)
-    one_class.rotate(rows, square)
-    assert_allclose(rows, padded(factors @ square, dtype), atol=tolerance * rank)
+    left, right, small, square = (rng.standard_normal(shape) for shape in ((n, a), (n, b), (a, b), (a, a)))
+    rows, other, weights = padded(left, dtype), padded(right, dtype), rng.random(n).astype(dtype)
+    tolerance = 100 * np.finfo(dtype).eps
+    assert_allclose(dense.gram(rows, a, -1), left.T @ left, atol=tolerance * n)
+    assert_allclose(dense.gram(rows, a, -1, weights), left.T * weights @ left, atol=tolerance * n)
+    assert_allclose(dense.cross(rows, other, (a, b), -1, weights), left.T * weights @ right, atol=tolerance * n)
+    dense.transform(rows, small, -1, out=other)
+    assert_allclose(other, padded(left @ small, dtype), atol=tolerance * a)
+    dense.transform(rows, square, -1)
+    assert_allclose(rows, padded(left @ square, dtype), atol=tolerance * a)

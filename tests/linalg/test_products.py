@@ -74,3 +74,13 @@ def test_shapes_are_checked_before_the_kernel_runs():
         multiply(entries, np.ones((5, 2)))
     with pytest.raises(ValueError, match="do not suit"):
         residuals(entries, np.ones((37, 2)), np.ones((5, 2)))
+
+
+@every_dtype
+def test_long_rows_against_a_block_beyond_the_cache_give_the_sums_of_rows_alone(dtype):
+    rng = np.random.default_rng(0)
+    table = np.where(rng.random((7, 70_000)) < np.geomspace(1e-4, 0.5, 7)[:, None], 1 + rng.random(70_000), np.nan)
+    entries, block = SparseRows.from_dense(table.astype(dtype)), rng.standard_normal((70_000, 80), dtype)
+    product = multiply(entries, block)
+    close(product, np.nan_to_num(table) @ block, dtype)
+    assert np.array_equal(product[:, :16], multiply(entries, block[:, :16], n_jobs=1))

@@ -25,13 +25,13 @@ def test_tall_factorisations_at_any_condition(dtype, smallest):
     assert_allclose(found.values, values, atol=rounding)
 
 
-def test_randomized_svd_converges_and_a_start_saves_the_steps():
+@pytest.mark.parametrize("turned", [False, True])
+def test_randomized_svd_converges(turned):
     values = 0.8 ** np.arange(60)
-    matrix = with_values(values)
+    matrix = with_values(values).T if turned else with_values(values)
     found = randomized_svd(matrix, 5, power_steps=50, tol=1e-14)
     assert_allclose(found.values, values[:5], rtol=1e-10)
     assert_allclose(matrix @ found.right, found.left * found.values, atol=1e-7)
-    assert_allclose(randomized_svd(matrix, 5, start=found.right, power_steps=0).values, values[:5], rtol=1e-10)
 
 
 def test_randomized_svd_of_a_zero_or_small_matrix():

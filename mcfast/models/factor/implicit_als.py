@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from mcfast._kernels.padding import padded
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
+from mcfast.linalg import dense
 from mcfast.models.counts import CountModel, positive_counts, use_average_user
 from mcfast.models.factor import one_class
 from mcfast.models.factor.confidence import CONFIDENCES, excess_confidence, typical_counts
@@ -149,9 +150,9 @@ class ImplicitALS(CountModel):
 
         for reg, may_stop in self._penalties(edge, validated):
             for k in (0, 1):
-                spectrum, basis = one_class.eigenbasis(one_class.gram(sides[1 - k].rows, rank, n_jobs))
+                spectrum, basis = one_class.eigenbasis(dense.gram(sides[1 - k].rows, rank, n_jobs))
                 for side in sides:
-                    one_class.rotate(side.rows, basis, n_jobs)
+                    dense.transform(side.rows, basis, n_jobs)
                 penalties = reg * penalty_scales[k]
                 loss = one_class.half_sweep(regressions[k], sides[k], sides[1 - k], spectrum, penalties, steps, n_jobs)
             user_penalty = reg * (penalty_scales[0] @ np.einsum("ij,ij->i", form.users.rows, form.users.rows))
@@ -180,16 +181,16 @@ class ImplicitALS(CountModel):
             spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
         else:
             scaled = padded(other.rows[:, :rank] * other.extras["scales"][:, None], np.float64)
-            spectrum, basis = one_class.eigenbasis(one_class.gram(scaled, rank, self.n_jobs))
+            spectrum, basis = one_class.eigenbasis(dense.gram(scaled, rank, self.n_jobs))
         touched, excess = touched_columns(excess)
         near_scales = other.extras["scales"][touched]
         near_scales[near_scales == 0] = 1  # a row with no history may still have factors, from its features
         near = Side.of(other.rows[touched, :rank] * near_scales[:, None], dtype=np.float64)
-        one_class.rotate(near.rows, basis, self.n_jobs)
+        dense.transform(near.rows, basis, self.n_jobs)
         penalties = self.reg_ * self._penalty_scales(excess, form.extras["n_active"][1 - k])
         regression = one_class.as_regression(excess, scales, near_scales)
         one_class.half_sweep(regression, folded, near, spectrum, penalties, n_jobs=self.n_jobs)
-        one_class.rotate(folded.rows, basis.T, self.n_jobs)
+        dense.transform(folded.rows, basis.T, self.n_jobs)
         one_class.unscale(folded, scales)
         new = Side.zeros(entries.n_rows, form.rank, form.dtype)
         new.rows[:, :rank], new.extras["scales"] = folded.rows[:, :rank], scales
@@ -206,7 +207,7 @@ class ImplicitALS(CountModel):
 
     def _item_basis(self, scaled_items: np.ndarray, rank: int) -> dict[str, np.ndarray]:
         """What folding in a user needs to know of all the items."""
-        spectrum, basis = one_class.eigenbasis(one_class.gram(scaled_items, rank, self.n_jobs))
+        spectrum, basis = one_class.eigenbasis(dense.gram(scaled_items, rank, self.n_jobs))
         return {"item_spectrum": spectrum, "item_basis": basis.copy()}
 
     def _contributions(self, history: SparseRows, item: int) -> np.ndarray:

@@ -14,14 +14,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcfast._kernels import dense, threads
-from mcfast._kernels.padding import padded, padded_zeros
 from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import CHUNK, SparseRows
 from mcfast.models.form import Side
 from mcfast.models.ridge import solve_rows
-
-_GRAM_BLOCK_ROWS, _MAX_GRAM_BLOCKS = 2000, 32
 
 
 def row_scales(counts: np.ndarray, typical_count: float, balance: float) -> np.ndarray:
@@ -51,24 +47,10 @@ def loss_surplus(regression: SparseRows) -> float:
     return total
 
 
-def gram(rows: np.ndarray, rank: int, n_jobs: int | None = -1) -> np.ndarray:
-    """Y'Y of padded rows, in float64. The Gram matrices of blocks of rows add up."""
-    width, n_blocks = rows.shape[1], min(1 + len(rows) // _GRAM_BLOCK_ROWS, _MAX_GRAM_BLOCKS)
-    parts = padded_zeros(n_blocks * width, width, rows.dtype).reshape(n_blocks, width, width)
-    dense.gram(rows, rank, parts, threads(n_jobs, rows.size * rank / 16))
-    upper = np.triu(parts[:, :rank, :rank].sum(axis=0, dtype=np.float64))
-    return upper + np.triu(upper, 1).T
-
-
 def eigenbasis(gram_matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return (eigenvalues, eigenvectors as columns), the largest first."""
     spectrum, basis = np.linalg.eigh(gram_matrix)
     return np.maximum(spectrum[::-1], 0), basis[:, ::-1]
-
-
-def rotate(rows: np.ndarray, basis: np.ndarray, n_jobs: int | None = -1) -> None:
-    """Multiply padded rows by `basis`, in place."""
-    dense.transform(rows, padded(basis, rows.dtype), threads(n_jobs, rows.size * len(basis) / 8))
 
 
 def half_sweep(

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from mcfast._checks import check_memory
 from mcfast._kernels import bayes, threads
-from mcfast._kernels.padding import padded_zeros
+from mcfast._kernels.padding import aligned_rows, padded_zeros
 from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
 
@@ -38,8 +38,9 @@ class Beliefs:
         return cls(size, means, np.zeros(n, dtype), variances, prior_means, np.ones(n, dtype), np.ones(n, dtype))
 
     def vectors(self) -> np.ndarray:
-        """The posterior means, with the bias in column 0."""
-        vectors = self.means[:, : self.size].copy()
+        """The posterior means, padded, with the bias in column 0."""
+        vectors = aligned_rows(np.empty, len(self.means), self.means.shape[1], self.means.dtype)
+        vectors[:] = self.means
         vectors[:, 0] = self.biases
         return vectors
 
@@ -51,9 +52,18 @@ class Beliefs:
 
     @blockwise(np.concatenate, per_row=("self",), updates="self")
     def update(
-        self, entries: SparseRows, other: Beliefs, prior_precisions: np.ndarray, noise: float, n_jobs: int | None
+        self,
+        entries: SparseRows,
+        other: Beliefs,
+        prior_precisions: np.ndarray,
+        noise: float,
+        n_jobs: int | None,
+        overshoot: float = 0.0,
     ) -> np.ndarray:
-        """Condition each row on its entries, whose noise variance is `noise`. Returns the rows' squared errors."""
+        """Condition each row on its entries, whose noise variance is `noise`. Returns the rows' squared errors.
+
+        Factors go past their posterior means by `overshoot` times their step, which speeds up the alternation.
+        """
         dtype, errors = self.means.dtype, np.empty(entries.n_rows)
         n_threads = threads(n_jobs, (len(entries) + entries.n_rows * self.size) * self.size**2 / 8)
         check_memory(2 * n_threads * self.size**2 * dtype.itemsize, f"normal equations of rank {self.size - 1:,}")
@@ -68,14 +78,14 @@ class Beliefs:
             other.precisions,
             self.size,
             self.precisions / dtype.type(noise),
-            prior_precisions.astype(dtype),
+            np.pad(prior_precisions.astype(dtype), (0, self.means.shape[1] - self.size), constant_values=1),
             self.prior_scales,
             self.prior_means,
+            overshoot,
             self.means,
             self.biases,
             self.variances,
             errors,
-            entries.counts.max(),
             n_threads,
         )
         return errors
@@ -86,11 +96,11 @@ class Beliefs:
 
     def squared_deviations(self) -> np.ndarray:
         """The expected squared distance of each value from its prior mean."""
-        deviations = self.vectors()
-        deviations -= self.prior_means[:, : self.size]
+        deviations = self.means - self.prior_means
+        deviations[:, 0] = self.biases - self.prior_means[:, 0]
         deviations *= deviations
-        deviations += self.variances[:, : self.size]
-        return deviations
+        deviations += self.variances
+        return deviations[:, : self.size]
 
     def learn_prior_scales(self, deviations: np.ndarray, prior_precisions: np.ndarray) -> None:
         spread = deviations @ prior_precisions.astype(deviations.dtype)

@@ -109,9 +109,17 @@ class TimedEvidence(Evidence):
         self.periods = [periods for periods in kinds if periods.is_worth_learning()]
         self.explained = np.zeros_like(entries.values)
 
-    def update(self, side: str, own: Beliefs, other: Beliefs, prior_precisions: np.ndarray, noise: float) -> np.ndarray:
+    def update(
+        self,
+        side: str,
+        own: Beliefs,
+        other: Beliefs,
+        prior_precisions: np.ndarray,
+        noise: float,
+        overshoot: float = 0.0,
+    ) -> np.ndarray:
         doubt = sum(periods.doubt for periods in self.periods)
-        return super().update(side, own, other, prior_precisions, noise) + doubt * self.counts[side]
+        return super().update(side, own, other, prior_precisions, noise, overshoot) + doubt * self.counts[side]
 
     def _left_by(self, form: Form) -> np.ndarray:
         users, items, n_jobs = form.users, form.items, self.problem.n_jobs

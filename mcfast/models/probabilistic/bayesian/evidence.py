@@ -46,6 +46,14 @@ class Evidence:
             weighted, row_weights, n_jobs
         )
 
-    def update(self, side: str, own: Beliefs, other: Beliefs, prior_precisions: np.ndarray, noise: float) -> np.ndarray:
+    def update(
+        self,
+        side: str,
+        own: Beliefs,
+        other: Beliefs,
+        prior_precisions: np.ndarray,
+        noise: float,
+        overshoot: float = 0.0,
+    ) -> np.ndarray:
         """`Beliefs.update` for all rows of a side."""
-        return own.update(self.entries[side], other, prior_precisions, noise, self.problem.n_jobs)
+        return own.update(self.entries[side], other, prior_precisions, noise, self.problem.n_jobs, overshoot)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mcfast._kernels.padding import padded
 from mcfast.linalg.operators import Scaled
 from mcfast.linalg.svd import randomized_svd
 from mcfast.models.form import Form, Side
@@ -19,7 +20,7 @@ from mcfast.models.probabilistic.bayesian.prior import Prior
 
 SIDES = ("user", "item")
 LEAST_NOISE = 1e-6
-_OVER_RELAXATION = 1.5
+_OVERSHOOT = 0.5
 _PROBE_PAIRS = 4096
 _PATTERN_VECTORS = {16: 48, 32: 96}  # by size
 # Sizes (the rank plus one for the bias) are powers of two, which fill the kernels' padded rows.
@@ -56,14 +57,16 @@ class Inference:
             if side in side_features:
                 features = np.hstack([features, side_features[side][0]], dtype=evidence.dtype)
                 groups = np.concatenate([groups, side_features[side][1]])
-            self.features[side] = features, groups
+            self.features[side] = padded(features), groups
         self._start()
 
     def _start(self) -> None:
         """Item factors start as the leading singular vectors of what the biases leave."""
         evidence, dtype, counts = self.evidence, self.evidence.dtype, self.evidence.counts
         self.beliefs = {side: Beliefs.blank(len(counts[side]), self.size, dtype) for side in SIDES}
-        self.priors = {side: Prior(*self.features[side], self.size, self.biases) for side in SIDES}
+        self.priors = {
+            side: Prior(*self.features[side], self.size, self.biases, evidence.problem.n_jobs) for side in SIDES
+        }
         users, items = self.beliefs.values()
         self.noise = float(evidence.weights["user"].sum() / self.n_entries)
         if self.biases:
@@ -92,7 +95,7 @@ class Inference:
                 self._start()
             strengths = self.factor_strengths() if age else None
             for side, other in (SIDES, SIDES[::-1]):
-                self._half_sweep(side, self.beliefs[other], age > 1, strengths)
+                self._half_sweep(side, self.beliefs[other], _OVERSHOOT * (age > 1), strengths)
             if between:
                 between(number)
             age += 1
@@ -102,13 +105,9 @@ class Inference:
             change, before = math.sqrt(np.mean((after - before) ** 2) / noise), after
             yield Sweep(form, change, {"noise": math.sqrt(noise), "rank": self.size - 1}, age > _GROWTH_SWEEP)
 
-    def _half_sweep(self, side: str, other: Beliefs, over_relax: bool, strengths: np.ndarray | None) -> None:
+    def _half_sweep(self, side: str, other: Beliefs, overshoot: float, strengths: np.ndarray | None) -> None:
         own, prior, weights = self.beliefs[side], self.priors[side], self.evidence.weights[side]
-        previous = own.means.copy()
-        errors = self.evidence.update(side, own, other, 1 / prior.variances, self.noise)
-        if over_relax:
-            previous -= own.means
-            own.means -= (_OVER_RELAXATION - 1) * previous
+        errors = self.evidence.update(side, own, other, 1 / prior.variances, self.noise, overshoot)
         self.noise = max(errors @ own.precisions, LEAST_NOISE * weights.sum()) / self.n_entries
         own.learn_precisions(side, self.evidence.counts[side], errors, self.noise)
         prior.learn(own, strengths)

@@ -254,7 +254,10 @@ def _side(beliefs: Beliefs, columns: np.ndarray, basis: np.ndarray) -> Side:
 def _saved_prior(inference: Inference, side: str, columns: np.ndarray, projection: np.ndarray | None) -> dict[str, Any]:
     """All that new rows of a side need. Its rows with no ratings become newcomers on the way."""
     prior, evidence = inference.priors[side], inference.evidence
-    described, unrated = prior.features[:, prior.groups >= 0], np.flatnonzero(evidence.counts[side] == 0)
+    described, unrated = (
+        prior.features[:, np.flatnonzero(prior.groups >= 0)],
+        np.flatnonzero(evidence.counts[side] == 0),
+    )
     newcomer = Newcomer.learn(inference, side, columns, described)
     inference.beliefs[side].put(unrated, columns, newcomer.beliefs(len(unrated), evidence.dtype, described[unrated]))
     return {

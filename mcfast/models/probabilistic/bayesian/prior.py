@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mcfast.linalg import dense
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 
 # Variational Bayes prunes weak factors too eagerly. Drawing their variances a little towards a falling profile that
@@ -28,12 +29,13 @@ class Prior:
     of features, so that useless ones fade; it stays 1 for group -1.
     """
 
-    def __init__(self, features: np.ndarray, groups: np.ndarray, size: int, biases: bool) -> None:
-        self.features, self.groups, self.biases = features, groups, biases
+    def __init__(self, features: np.ndarray, groups: np.ndarray, size: int, biases: bool, n_jobs: int | None) -> None:
+        """`features` are padded rows."""
+        self.features, self.groups, self.biases, self.n_jobs = features, groups, biases, n_jobs
         self.profile = 0.125 * np.sqrt(10 / (np.arange(1, size) + 2))
         self.variances = np.concatenate([[_FIRST_BIAS_VARIANCE if biases else _LEAST_VARIANCE], self.profile])
         self.coefficient_variances = np.ones(size)
-        self.coefficients = np.zeros((features.shape[1], size))
+        self.coefficients = np.zeros((len(groups), size))
         self.relevance = np.where(groups < 0, 1.0, 0.5)
 
     def learn(self, beliefs: Beliefs, strengths: np.ndarray | None) -> None:
@@ -41,10 +43,10 @@ class Prior:
 
         `strengths` are the variances that the factors explain, over the noise's. Without them, no variance moves.
         """
-        size, scales = beliefs.size, beliefs.prior_scales
-        weighted = self.features * np.sqrt(scales)[:, None]
-        gram = (weighted.T @ weighted) * np.outer(self.relevance, self.relevance)
-        moments = (self.features.T @ (beliefs.vectors() * scales[:, None])) * self.relevance[:, None]
+        (n_features, size), scales = self.coefficients.shape, beliefs.prior_scales
+        gram = dense.gram(self.features, n_features, self.n_jobs, scales) * np.outer(self.relevance, self.relevance)
+        moments = dense.cross(self.features, beliefs.vectors(), (n_features, size), self.n_jobs, scales)
+        moments *= self.relevance[:, None]
         # One eigenbasis solves the ridge regressions of all columns, whatever their penalties.
         spectrum, basis = np.linalg.eigh(gram)
         spectrum = np.maximum(spectrum, 0)
@@ -52,7 +54,7 @@ class Prior:
         scaled = basis @ (doubts * (basis.T @ moments) / self.variances)
         scaled[:, 0] *= self.biases
         self.coefficients = scaled * self.relevance[:, None]
-        beliefs.prior_means[:, :size] = self.features @ self.coefficients.astype(self.features.dtype)
+        dense.transform(self.features, self.coefficients, self.n_jobs, out=beliefs.prior_means)
         if strengths is None:
             return
 

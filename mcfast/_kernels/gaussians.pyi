@@ -1,0 +1,3 @@
+from numpy import ndarray
+
+def posteriors(matrices: ndarray, shared: ndarray, vectors: ndarray, n_threads: int) -> float: ...
