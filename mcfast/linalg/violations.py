@@ -13,6 +13,10 @@ from mcfast.linalg.products import empty_rows, scores
 _PANEL, _TILE_ROWS = 32, 8
 _MASK_WORDS = 1 << 18  # rows are scanned in blocks whose masks are this large
 _BYTES_PER_CELL = 100  # what a solver goes on to hold for each violation
+_MANY_CELLS, _CELLS_PER_ENTRY = 1 << 24, 100  # past both, looking at every cell is most of a solver's step
+_BANDS = 32
+
+Block = tuple[np.ndarray, np.ndarray]  # rows and columns
 
 
 class Box:
@@ -41,6 +45,63 @@ class Box:
         n_jobs: int | None = -1,
     ) -> SparseRows:
         """The cells of left @ right' outside the box, with their values; less the cells `without`, plus `also`."""
+        is_vast = len(left) * len(right) > max(_CELLS_PER_ENTRY * len(without), _MANY_CELLS)
+        blocks = self._suspect_blocks(left, right) if is_vast and len(self.lower) == len(self.upper) == 1 else []
+        if blocks and sum(len(rows) * len(columns) for rows, columns in blocks) < len(left) * len(right) / 3:
+            cells = self._scan_blocks(blocks, left, right, without, also, n_jobs)
+        else:
+            cells = self._scan(left, right, without, also, n_jobs)
+        return cells.with_values(scores(cells, left, right, n_jobs))
+
+    def _suspect_blocks(self, left: np.ndarray, right: np.ndarray) -> list[Block]:
+        """Bands of similar rows, each with the only columns in which it can leave the box.
+
+        Around the mean factors, a cell is its row's level plus its column's effect plus the product of the two
+        departures from the means, which is at most the product of their lengths.
+        """
+        mean_left, mean_right = left.mean(axis=0), right.mean(axis=0)
+        levels, effects = left @ mean_right, (right - mean_right) @ mean_left
+        row_lengths, column_lengths = (np.linalg.norm(it, axis=1) for it in (left - mean_left, right - mean_right))
+        rounding = 1e-4 * np.linalg.norm(left, axis=1).max() * np.linalg.norm(right, axis=1)
+        unusual = row_lengths > np.quantile(row_lengths, 1 - 1 / _BANDS)  # these share a band, and spoil no other
+        lower, upper, blocks = self.lower[0, : len(right)], self.upper[0, : len(right)], []
+        for rows in np.array_split(np.lexsort((levels, unusual)), min(_BANDS, len(left))):
+            reach = row_lengths[rows].max() * column_lengths + rounding
+            suspect = (levels[rows].min() + effects - reach < lower) | (levels[rows].max() + effects + reach > upper)
+            blocks.append((rows, np.flatnonzero(suspect)))
+        return blocks
+
+    def _scan_blocks(
+        self,
+        blocks: list[Block],
+        left: np.ndarray,
+        right: np.ndarray,
+        without: SparseRows,
+        also: SparseRows | None,
+        n_jobs: int | None,
+    ) -> SparseRows:
+        n_columns, count = len(right), 0
+        places = [np.empty(0, np.int64) if also is None else also.rows().astype(np.int64) * n_columns + also.indices]
+        for rows, columns in blocks:
+            if len(columns):
+                box = Box(self.lower[0, columns], self.upper[0, columns], len(columns), self.lower.dtype)
+                found = box._scan(left[rows], right[columns], None, None, n_jobs)
+                _check_room(count := count + len(found))
+                places.append(rows[found.rows()] * n_columns + columns[found.indices])
+        rows, columns = (part.astype(np.int32) for part in np.divmod(np.unique(np.concatenate(places)), n_columns))
+        kept = find(without, rows, columns) < 0
+        indptr = np.searchsorted(rows[kept], np.arange(len(left) + 1)).astype(np.int64)
+        return SparseRows(indptr, columns[kept], np.zeros(indptr[-1], self.lower.dtype), n_columns)
+
+    def _scan(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        without: SparseRows | None,
+        also: SparseRows | None,
+        n_jobs: int | None,
+    ) -> SparseRows:
+        """Look at every cell. The result's values are zero."""
         (n_rows, rank), dtype, n_panels = left.shape, self.lower.dtype, self.lower.shape[1] // _PANEL
         depth = max(rank, 1)
         tiles, columns = np.zeros((n_rows + _TILE_ROWS, depth), dtype), np.zeros((n_panels * _PANEL, depth), dtype)
@@ -61,13 +122,14 @@ class Box:
                 [[0], np.cumsum(np.bitwise_count(mask).sum(axis=1))], dtype=np.int64, casting="unsafe"
             )
             indptr[first : last + 1] = indptr[first] + starts
-            check_memory(
-                _BYTES_PER_CELL * int(indptr[last]), f"a constraint that {indptr[last]:,} cells or more violate"
-            )
+            _check_room(int(indptr[last]))
             pieces.append(np.empty(starts[-1], np.int32))
             masks.list_marked(mask, starts, pieces[-1], threads(n_jobs, mask.size + starts[-1]))
-        cells = SparseRows(indptr, np.concatenate(pieces), np.zeros(indptr[-1], dtype), len(right))
-        return cells.with_values(scores(cells, left, right, n_jobs))
+        return SparseRows(indptr, np.concatenate(pieces), np.zeros(indptr[-1], dtype), len(right))
+
+
+def _check_room(n_cells: int) -> None:
+    check_memory(_BYTES_PER_CELL * n_cells, f"a constraint that {n_cells:,} cells or more violate")
 
 
 def find(entries: SparseRows, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -66,3 +66,21 @@ def test_violations(dtype, rank, bounds_shape, monkeypatch):
     assert_array_equal(found.values, dense[expected])
     places = violations.find(found, *np.indices(dense.shape, np.int32).reshape(2, -1))
     assert_array_equal(places, np.where(expected.ravel(), np.cumsum(expected) - 1, -1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("upper", [4.2, np.inf, np.linspace(4, 5, 400)])
+def test_skipping_cells_that_cannot_violate_misses_none(dtype, upper, monkeypatch):
+    rng = np.random.default_rng(0)
+    left, right = (([1.8, 0, 0] + rng.standard_t(5, (n, 3)) * [0.08, 0.1, 0.1]).astype(dtype) for n in (500, 400))
+    without, also = (
+        SparseRows.from_dense(np.where(rng.random((500, 400)) < share, 1.0, np.nan)) for share in (0.2, 0.01)
+    )
+    box = violations.Box(2.4, upper, 400, np.dtype(dtype))
+    expected = box.violations(left, right, without, also)
+    monkeypatch.setattr(violations, "_MANY_CELLS", 0)
+    monkeypatch.setattr(violations, "_CELLS_PER_ENTRY", 0)
+    monkeypatch.setattr(box, "_scan", None)
+    found = box.violations(left, right, without, also)
+    assert len(found) > len(box.violations(left, right, without)) > 100
+    assert (found.to_scipy() != expected.to_scipy()).nnz == 0

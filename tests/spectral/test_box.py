@@ -49,7 +49,7 @@ def dense_version(rank, reg, steps, limits):
 def test_matches_a_dense_version(box, svd):
     limits = dense_limits(**BOXES[box])
     expected, objective = dense_version(4, 2.0, 12, limits)
-    model = BoxLowRank(4, reg=2.0, svd=svd, max_iter=12, tol=0, **BOXES[box]).fit(TABLE)
+    model = BoxLowRank(4, reg=2.0, init="imputed", svd=svd, max_iter=12, tol=0, **BOXES[box]).fit(TABLE)
     found = model.to_dense()
     assert_allclose(found, expected, atol=2e-2 if svd == "randomized" else 1e-6)
     assert model.objective_ == pytest.approx(objective, rel=1e-3 if svd == "randomized" else 1e-8)
@@ -65,11 +65,11 @@ def test_weights_scale_the_pull_of_each_entry():
     assert_allclose(BoxLowRank(**options).fit(doubled).to_dense(), BoxLowRank(reg=2, **options).fit(TABLE).to_dense())
 
 
-@pytest.mark.parametrize("init", ["imputed", "perturbed", "lowrank", "random"])
+@pytest.mark.parametrize("init", ["baseline", "imputed", "perturbed", "lowrank", "random"])
 def test_the_objective_never_rises(init):
     first, second = (BoxLowRank(8, init=init, max_iter=60, tol=0, random_state=seed).fit(TABLE) for seed in (0, 1))
     assert (np.diff(first.history_["objective"]) <= 0).all()
-    assert (first.objective_ == pytest.approx(second.objective_, rel=1e-3)) == (init == "imputed")
+    assert (first.objective_ == pytest.approx(second.objective_, rel=1e-3)) == (init in ("baseline", "imputed"))
 
 
 @pytest.mark.parametrize("init", ["imputed", "random"])

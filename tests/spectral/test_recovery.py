@@ -1,8 +1,11 @@
 """SVT, LMaFit, MinNuclearNorm and MinRank: exact where the data is, and not overfitted where it is noisy."""
 
+from types import SimpleNamespace
+
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from samples import low_rank
 from sklearn.exceptions import ConvergenceWarning
@@ -10,6 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 import mcfast
 from mcfast import SVT, LMaFit, MinNuclearNorm, MinRank, Ratings
 from mcfast.data.synthetic import low_rank_sample, skewed_ratings
+from mcfast.models.spectral.iterate import Iterate
+from mcfast.models.spectral.trial import Replay
 
 every_method = pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank"])
 SMALL = low_rank((12, 10), 2, 0.6, noise=0.2)[1]
@@ -143,8 +148,53 @@ def test_min_rank_can_be_made_to_match_noise():
     assert MinRank(1, patience=None).fit(table).rank_ == 1
 
 
-def test_a_fit_worse_than_the_mean_says_so():
+def very_sparse_stars():
+    """Biases and noise, with one or two ratings in most rows and none in many."""
     rng = np.random.default_rng(0)
-    cells = np.unique(rng.integers(0, 1200, (3000, 2)), axis=0)
+    users, items = np.unique((rng.random((5000, 2)) ** 2 * 1500).astype(int), axis=0).T
+    values = 7 + rng.normal(size=1500)[users] + rng.normal(size=1500)[items] + rng.normal(size=len(users))
+    return Ratings.from_matrix(scipy.sparse.coo_array((values, (users, items)), shape=(1500, 1500))).split(0.2)
+
+
+@pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"])
+@pytest.mark.parametrize("options", [{}, {"rank": 1}, {"rank": 3}])
+def test_very_sparse_ratings_are_predicted_as_well_as_by_biases(name, options):
+    train, test = very_sparse_stars()
+    model = mcfast.fit(train, name, **options)
+    assert model.score(test, unknown="baseline") > 1.03 * mcfast.Baseline().fit(train).score(test, unknown="baseline")
+    assert model.rank_ <= options.get("rank", 12)
+    assert name == "BoxLowRank" or np.allclose(model.to_dense(), model.user_factors_ @ model.item_factors_.T)
+
+
+@pytest.mark.parametrize("name", ["LMaFit", "MinRank"])
+def test_an_empty_row_is_the_average_row(name):
+    whole, table = low_rank((60, 40), 2)
+    table[0] = np.nan
+    assert_allclose(mcfast.fit(table + 5, name).to_dense()[0], whole[1:].mean(axis=0) + 5, atol=0.2)
+
+
+def test_min_rank_gives_up_on_sparse_noise():
+    rng = np.random.default_rng(0)
+    cells = np.unique(rng.integers(0, 1000, (3000, 2)), axis=0)
+    assert MinRank().fit(Ratings(*cells.T, rng.normal(size=len(cells)))).n_iter_ < 50
+
+
+def test_a_start_that_is_worse_than_the_mean_says_so():
     with pytest.warns(ConvergenceWarning, match="worse than their mean"):
-        MinNuclearNorm(rank=20).fit(Ratings(*cells.T, rng.normal(7, 1, len(cells))))
+        mcfast.BoxLowRank(1, init="lowrank", lower=None, upper=None, max_iter=20).fit(very_sparse_stars()[0])
+
+
+def test_a_replay_does_not_stop_on_a_step_that_overshot():
+    steps = [Iterate(np.zeros((2, 1)), np.zeros((2, 1)), residual, 1.0) for residual in (0.9, 0.6, 0.8)]
+    replay = Replay(None, 1e-4, SimpleNamespace(is_reached=lambda _, count: count == 3))
+    assert [sweep.may_stop for sweep in replay.sweeps(steps)] == [False, False, True]
+    assert (replay.result, replay.n_steps) == (steps[1], 2)
+
+
+@pytest.mark.parametrize("name", ["MinRank", "BoxLowRank"])
+def test_more_ratings_of_sparse_rows_improve_the_predictions(name):
+    known, test = very_sparse_stars()
+    train, new = known.split(0.3)
+    model = mcfast.fit(train, name)
+    before = model.score(test, unknown="baseline")
+    assert model.update(new).score(test, unknown="baseline") > before

@@ -21,7 +21,8 @@ from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.spectral.box_starts import STARTS, starting_factors
 from mcfast.models.spectral.clipped import Clipped
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, norm_of
+from mcfast.models.spectral.iterate import Iterate, norm_of
+from mcfast.models.spectral.recovery import RecoveryModel
 
 _SLACK = 0.01  # the SVD's error, as a share of the last step
 
@@ -40,14 +41,15 @@ class BoxLowRank(RecoveryModel, Clipped):
     upper : the upper bound, by default the highest value.
     delta : how far an observed cell may be from its value. By default only the box limits it.
     reg : the weight lambda of the entries, against Y's distance from X.
-    init : the start: "imputed" (`ImputedSVD`'s result), "perturbed" (the same from perturbed values), "lowrank"
-        (a random matrix of this rank) or "random".
+    init : the start: "baseline" (`Baseline`'s result), "imputed" (`ImputedSVD`'s), "perturbed" (the same from perturbed
+        values), "lowrank" (a random matrix of this rank) or "random".
     svd : how to truncate Y: "auto", "arpack", "randomized", "full" or "polar".
     tol : the objective's relative fall in a step at which to stop.
     validation_fraction : the share of entries held out to see whether, and where, the steps begin to fit noise.
     """
 
     is_linear = False
+    _starts_centred = True
     _takes_weights = True
     _rules: ClassVar[dict[str, Rule]] = {
         "reg": number(0, strict=True),
@@ -65,7 +67,7 @@ class BoxLowRank(RecoveryModel, Clipped):
         upper: ArrayLike | None = "auto",
         delta: float | None = None,
         reg: float = 1.0,
-        init: str = "imputed",
+        init: str = "baseline",
         svd: str = "auto",
         max_iter: int = 5000,
         tol: float = 1e-4,
@@ -130,7 +132,7 @@ class BoxLowRank(RecoveryModel, Clipped):
 
         return errors
 
-    def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
         entries, norm, box, n_jobs = problem.by_user, norm_of(problem.by_user), self._box(problem), self.n_jobs
         pattern, shrink = Pattern(entries, n_jobs), Shrinkage(self.svd, self.rank, seed)
         low, high = box.at(entries)
@@ -152,7 +154,7 @@ class BoxLowRank(RecoveryModel, Clipped):
             return answer, value, float(np.linalg.norm(fitted - entries.values)) / norm
 
         if start is None:
-            left, right = starting_factors(self.init, pattern, self.rank, self.svd, shrink.rng)
+            left, right = starting_factors(self.init, problem, pattern, self.rank, self.svd, shrink.rng)
         else:
             left, right = start.left, start.right
         shrink.suggest(right)

@@ -1,4 +1,4 @@
-"""`BoxLowRank`'s four starting points, each as the factors of a matrix that is then clipped into the box."""
+"""`BoxLowRank`'s starting points, each as the factors of a matrix that is then clipped into the box."""
 
 from __future__ import annotations
 
@@ -12,19 +12,24 @@ from mcfast.linalg.mean_filled import mean_filled
 from mcfast.linalg.operators import Pattern
 from mcfast.linalg.shrinkage import Shrinkage
 from mcfast.linalg.svd import randomized_svd
+from mcfast.models.problem import Problem
+from mcfast.models.spectral.centre import Centre
 
-STARTS = ("imputed", "perturbed", "lowrank", "random")
+STARTS = ("baseline", "imputed", "perturbed", "lowrank", "random")
 _PERTURBATION = 0.5  # in standard deviations of the values
 _BLOCK_CELLS = 1 << 18
 
 
 def starting_factors(
-    init: str, pattern: Pattern, rank: int, svd: str, rng: np.random.Generator
+    init: str, problem: Problem, pattern: Pattern, rank: int, svd: str, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The entries are in units of their standard deviation. Random starts span the range of their values."""
     entries = pattern.entries
     values, (m, n), dtype = entries.values, entries.shape, entries.values.dtype
     check_memory(4 * (m + n) * min(rank, m, n) * dtype.itemsize, f"a {m:,} x {n:,} matrix of rank {min(rank, m, n):,}")
+    if init == "baseline":
+        centre = Centre(problem).alone
+        return centre.left, centre.right
     low, width = float(values.min()), float(np.ptp(values))
     if init == "random":  # the first step keeps only this much of it
         return randomized_svd(_Uniform((m, n), dtype, low, width, int(rng.integers(2**32))), rank, seed=rng).factors()

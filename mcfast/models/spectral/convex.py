@@ -27,9 +27,9 @@ from mcfast.models.parameters import Rule, draw_seed, number, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 from mcfast.models.spectral.alternating import alternating_steps
+from mcfast.models.spectral.iterate import NO_FORM
 from mcfast.models.spectral.objective import Certificate, Objective, Point, Step
 from mcfast.models.spectral.path import choose_reg
-from mcfast.models.spectral.recovery import NO_FORM
 
 _ROUGH_TOL, _ROUGH_STEPS = 0.02, 100  # for the penalties along the path
 _PATH_GROWTH = 4  # the most by which the rank is multiplied from one penalty to the next

@@ -16,7 +16,8 @@ from mcfast.linalg.svd import fill_block
 from mcfast.linalg.tall import gram, orthonormal
 from mcfast.models.parameters import Rule, number
 from mcfast.models.problem import Problem
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, highest_telling_rank, norm_of
+from mcfast.models.spectral.iterate import Iterate, freedom, highest_telling_rank, norm_of
+from mcfast.models.spectral.recovery import RecoveryModel
 
 _LARGEST_START = 128
 _SHARP_DROP = 2.0  # one ratio of neighbouring pivots, over the mean of the others
@@ -62,10 +63,10 @@ class LMaFit(RecoveryModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
         entries, norm, rng = problem.by_user, norm_of(problem.by_user), np.random.default_rng(seed)
-        (m, n), pattern, estimate = problem.shape, Pattern(entries, self.n_jobs), isinstance(self.rank, str)
-        most = highest_telling_rank(problem) if isinstance(self.rank, str) else min(self.rank, m, n)
+        (m, n), pattern, estimate = problem.shape, Pattern(entries, self.n_jobs), rank is None
+        most = highest_telling_rank(problem) if rank is None else min(rank, m, n)
         density = len(entries) / (m * n)
 
         def evaluate(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -78,8 +79,9 @@ class LMaFit(RecoveryModel):
             right = fill_block(right, n, rank, problem.dtype, rng)
             return np.pad(left, ((0, 0), (0, rank - left.shape[1]))), right
 
-        if start is None:
-            rank = min(max(len(entries) // (2 * freedom(1, problem)), 1), _LARGEST_START, most) if estimate else most
+        if start is None or not start.rank:
+            high = min(max(len(entries) // (2 * freedom(1, problem)), 1), _LARGEST_START, most)
+            rank = most if not estimate else high if start is None else 1
             left, right = widened(np.zeros((m, 0), problem.dtype), np.zeros((n, 0), problem.dtype), rank)
         else:
             left, right = start.left, start.right
@@ -113,7 +115,7 @@ class LMaFit(RecoveryModel):
             elif untried and age == _STEPS_TO_DROP and rank > 1:
                 left, right = _truncated(left, right, rank // 2)
             elif progress < _STALL and age > 2 and rank < most:
-                too_low = rank
+                too_low, weight = rank, 1.0  # a long step on the new, random columns would overshoot
                 left, right = widened(left, right, min(rank + 1 + rank // 4, most))
             else:
                 continue

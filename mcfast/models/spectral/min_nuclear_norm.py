@@ -18,8 +18,9 @@ from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
 from mcfast.models.spectral.alternating import alternating_step
 from mcfast.models.spectral.convex import relative_gradient
+from mcfast.models.spectral.iterate import Iterate, norm_of
 from mcfast.models.spectral.objective import Objective, Point
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, norm_of
+from mcfast.models.spectral.recovery import RecoveryModel
 
 _CONTINUATION = 0.7
 _IMBALANCE = 3.0
@@ -43,7 +44,8 @@ class MinNuclearNorm(RecoveryModel):
     validation_fraction : the share of entries that `delta="auto"` holds out.
     """
 
-    _fruitless_fall = 0.0
+    _minimises_norm = True
+    _is_steady = False
     _rules: ClassVar[dict[str, Rule]] = {
         "delta": number(0, also=["auto"]),
         "rank": number(1, integer=True, also=[None]),
@@ -86,15 +88,15 @@ class MinNuclearNorm(RecoveryModel):
             fit.shortfall = f"no matrix was found that matches the entries within the cap of rank={self.rank}"
         return fit
 
-    def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
         objective = Objective(problem, None, seed)
         entries, norm = objective.entries, norm_of(objective.entries)
         typical = norm / math.sqrt(len(entries))
         delta = 0.0 if isinstance(self.delta, str) else self.delta / problem.unit
-        shrink = Shrinkage(self.svd, self.rank, objective.rng)
+        shrink = Shrinkage(self.svd, rank, objective.rng)
         shrink.suggest(objective.first.vector[:, None].astype(problem.dtype))
         point, reg = objective.origin(), _CONTINUATION * objective.first.bound or 1.0
-        if start is not None:
+        if start is not None and start.rank:
             point, reg = Point(objective, product_svd(start.left, start.right), None), start.metrics["reg"]
         # The fitted values that the constraint allows, and reg times the multiplier.
         allowed, shift, next_change = entries.values, np.zeros_like(entries.values), 0

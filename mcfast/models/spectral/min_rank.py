@@ -18,8 +18,11 @@ from mcfast.linalg.tall import SVD
 from mcfast.models.loop import Fit, Sweep
 from mcfast.models.parameters import Rule, draw_seed, number
 from mcfast.models.problem import Problem
+from mcfast.models.spectral.centre import Centre
 from mcfast.models.spectral.gauss_newton import GaussNewton
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, freedom, highest_telling_rank, norm_of
+from mcfast.models.spectral.iterate import Iterate, freedom, highest_telling_rank, norm_of
+from mcfast.models.spectral.recovery import RecoveryModel
+from mcfast.models.spectral.trial import NEARLY_EXACT
 
 _STALL = 0.01  # a residual that falls by less than this share in a step asks for a higher rank
 _PRIOR_WEIGHT, _LEAST_WEIGHT = 0.5, 1e-6  # of the ridge penalties
@@ -70,10 +73,19 @@ class MinRank(RecoveryModel):
         self.verbose = verbose
 
     def _solve(self, ratings: Ratings) -> Fit:
-        problem = self._problem(ratings)
-        search = _Search(problem, self.rank, self.tol, self.patience, draw_seed(self.random_state))
-        fit = replace(self._loop(), tol=math.inf).run(search.sweeps())
-        return self._finish(fit, search.result, problem, 0.0, search.gave_up)
+        problem, seed = self._problem(ratings), draw_seed(self.random_state)
+        loop = replace(self._loop(), tol=math.inf)  # the search decides where it may stop
+        search = _Search(problem, self.rank, self.tol, self.patience, seed)
+        fit, result = loop.run(search.sweeps()), search.result
+        if search.gave_up and search.patience:
+            centre, error = Centre(problem, self.rank), search.expected_error(result)
+            if error > NEARLY_EXACT * centre.expected_error:
+                rest = _Search(centre.rest, centre.rest_rank, self.tol, self.patience, seed)
+                rest_fit = loop.run(rest.sweeps())
+                helps = (gain := rest.expected_error(rest.result) / rest.root_mean_square) < 1
+                if min(gain, 1) * centre.expected_error < (1 - _STALL) * error:
+                    fit, result = rest_fit, (centre.plus(rest.result) if helps else centre.alone)
+        return self._finish(fit, result, problem, 0.0, search.gave_up)
 
 
 class _Search:
@@ -90,26 +102,37 @@ class _Search:
         # A table with no gaps, or with very few entries, has nothing to generalise to or from.
         must_match = len(self.entries) < _FEW_ENTRIES or len(self.entries) == math.prod(problem.shape)
         self.patience = None if must_match else patience
-        self.most = min(cap or math.inf, highest_telling_rank(problem) if self.patience else min(problem.shape))
+        self.most = min(
+            math.inf if cap is None else cap, highest_telling_rank(problem) if self.patience else min(problem.shape)
+        )
         self.weight, self.gave_up = _PRIOR_WEIGHT, False
+        self.root_mean_square = self.norm / math.sqrt(len(self.entries))
+
+    def expected_error(self, iterate: Iterate) -> float:
+        """In the gaps, by generalised cross-validation."""
+        spare = self._spare(iterate.rank)
+        return iterate.residual * self.root_mean_square / spare if spare > 0 else math.inf
+
+    def _spare(self, rank: int) -> float:
+        """The share of the entries that the parameters do not use up."""
+        return 1 - freedom(rank, self.problem) / len(self.entries)
 
     def sweeps(self) -> Iterator[Sweep]:
         self._move_to(SVD.zero(self.problem.shape, self.problem.dtype))
-        if not self.errors.any():
+        if not (self.most and self.errors.any()):
             yield self.result.sweep(True)
             return
-        best, best_score, idle = self.result, math.inf, 0
+        best, best_score, idle = None, math.inf, 0
         while True:
             rank = self.low_rank.rank
             yield from self._descend(self._grown() if rank < self.most else self.low_rank)
             if self.result.residual < self.tol:
                 yield from self._polish()
                 return
-            spare = 1 - freedom(self.low_rank.rank, self.problem) / len(self.entries)
-            score, idle = self.result.residual / spare if spare > 0 else math.inf, idle + 1
-            if score < (1 - _STALL / 10) * best_score or not best.left.size:
+            score, idle = self.expected_error(self.result), idle + 1
+            if score < (1 - _STALL / 10) * best_score or best is None:
                 best_score, idle = score, 0
-                if spare > _TRUSTED_SPARE or not best.left.size:
+                if self._spare(self.low_rank.rank) > _TRUSTED_SPARE or best is None or not best.rank:
                     best = self.result
             if self.low_rank.rank <= rank and not self.patience:  # the penalty has left no room for the new factor
                 self.weight = max(self.weight / 2, _LEAST_WEIGHT)
@@ -151,7 +174,7 @@ class _Search:
 
     def _step(self, start: SVD) -> None:
         """Each factor's penalty is the noise's variance over its own. Those that it drives far below the noise go."""
-        spare = max(len(self.entries) - freedom(start.rank, self.problem), len(self.entries) / 4)
+        spare = max(self._spare(start.rank), 0.25) * len(self.entries)
         error_norm = max(self.result.residual, self.floor) * self.norm
         penalties = self.weight * error_norm**2 / spare * math.sqrt(math.prod(self.problem.shape)) / start.values
         found = self.solver.step(start, penalties)

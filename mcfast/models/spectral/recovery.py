@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,129 +16,16 @@ from mcfast.linalg.products import scores
 from mcfast.linalg.tall import product_svd
 from mcfast.models.base import Model
 from mcfast.models.form import Form, Side
-from mcfast.models.loop import Fit, Sweep
+from mcfast.models.loop import Fit, Loop
 from mcfast.models.parameters import draw_seed
-from mcfast.models.problem import MIN_HELD_OUT, Problem
+from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
+from mcfast.models.spectral.centre import Centre
+from mcfast.models.spectral.iterate import Iterate, highest_telling_rank, norm_of
+from mcfast.models.spectral.trial import NEARLY_EXACT, Replay, Trial, hold_out
 
-_NEARLY_EXACT = 0.6  # a held-out error below this share of the deviation may come from gaps and not from noise
-_USELESS = 1.25  # a held-out error above this many deviations is clearly worse than the mean's
-_CRAWL_STEPS = 100  # in which such an error must fall by a tenth
-_FRUITLESS_FALL = 0.7  # the residual's fall, with no held-out gain, that also counts as noise
-_STANDARD_ERRORS = 3.0
-_LEAST_WAIT = 30  # steps in which the residual must halve
-_TELLING_SHARE = 0.85  # of the entries, as parameters
-_SMALL_PROBLEM = 2000
-_LARGEST_RAISED_SHARE = 0.2  # a small problem holds out more than it is asked to, or it could hold out nothing
-
-
-@dataclass(frozen=True, eq=False)
-class Iterate:
-    left: np.ndarray
-    right: np.ndarray
-    residual: float  # |P(left @ right' - A)| / |P(A)|
-    change: float  # what is compared with `tol`
-    metrics: dict[str, float] = field(default_factory=dict)
-
-    def sweep(self, may_stop: bool, **metrics: float) -> Sweep:
-        row = {"residual": self.residual, "rank": self.left.shape[1], **self.metrics, **metrics}
-        return Sweep(NO_FORM, self.change, row, may_stop)
-
-
-NO_FORM = Form.zeros((0, 0), 0, np.float64)  # for sweeps that the loop does not validate: only one is made a form
-
-
-class Trial:
-    """Follows a run that leaves some entries out, until it converges or begins to fit noise."""
-
-    def __init__(self, errors_of: Callable[[Iterate], np.ndarray], tol: float, fruitless_fall: float) -> None:
-        self.errors_of, self.tol, self.fruitless_fall = errors_of, tol, fruitless_fall
-        self.best_error, self.best_count, self.ended, self.noisy = math.inf, 0, False, True
-
-    def sweeps(self, iterates: Iterable[Iterate], unit: float) -> Iterator[Sweep]:
-        bests = []
-        for count, self.last in enumerate(iterates, 1):
-            squares = self.errors_of(self.last) ** 2
-            error = math.sqrt(squares.mean())
-            if error < self.best_error:
-                self.best, self.best_error, self.best_count, best_squares = self.last, error, count, squares
-            bests.append(self.best_error)
-            self.useless = self.best_error > _USELESS and len(squares) >= _SMALL_PROBLEM / 10
-            if self.last.change < self.tol:
-                self.ended, self.noisy = True, self.last.residual > 10 * self.tol and error > 1.001 * self.best_error
-            elif self.useless and count > 2 * _CRAWL_STEPS and self.best_error > 0.9 * bests[-_CRAWL_STEPS]:
-                self.ended = True
-            elif count >= self.best_count + 5:
-                excess = squares - best_squares
-                worse = excess.mean() > _STANDARD_ERRORS * excess.std() / math.sqrt(len(excess))
-                fall = self.last.residual / (self.best.residual or 1.0)
-                self.ended = (worse and fall < 0.95) or fall < (
-                    _FRUITLESS_FALL if self.useless else self.fruitless_fall
-                )
-            yield self.last.sweep(self.ended, validation_rmse=error * unit)
-
-
-class Replay:
-    """The run on all entries: to convergence, or as far as was best in a trial that met noise."""
-
-    def __init__(self, tol: float, trial: Trial | None, problem: Problem) -> None:
-        self.tol, self.trial, self.problem = tol, trial, problem
-        self.stopped_at: int | None = None
-
-    def sweeps(self, iterates: Iterable[Iterate]) -> Iterator[Sweep]:
-        trial, halved_at, level = self.trial, 0, math.inf
-        for count, iterate in enumerate(iterates, 1):
-            done = iterate.change < self.tol
-            if self.stopped_at is None or (done and iterate.residual < 10 * self.tol):
-                self.result, self.stopped_at = iterate, None
-            if trial is not None and not done:
-                reached = iterate.residual <= trial.best.residual or count >= 1.25 * trial.best_count
-                if self.stopped_at is None and reached:
-                    self.stopped_at = count
-                if iterate.residual < level / 2:
-                    halved_at, level = count, iterate.residual
-                done = self.stopped_at is not None and not self._hopeful(trial, iterate, count - halved_at)
-            yield iterate.sweep(done)
-
-    def _hopeful(self, trial: Trial, iterate: Iterate, since_halved: int) -> bool:
-        """With the held-out entries back, an exact fit may be in reach. It counts only with fewer parameters than
-        entries, which noise cannot bring about. A small problem's trial says little, and looking on costs little."""
-        n = len(self.problem.by_user)
-        if freedom(iterate.left.shape[1], self.problem) >= n:
-            return False
-        if n < _SMALL_PROBLEM:
-            return since_halved < 10 * _LEAST_WAIT
-        return trial.best_error < _NEARLY_EXACT and since_halved < max(_LEAST_WAIT, trial.best_count // 2)
-
-
-def _hold_out(problem: Problem, share: float, seed: int) -> tuple[Problem, SparseRows] | None:
-    """As `Problem.hold_out`, less the entries that took a row's or column's last: no fit could predict those."""
-    least = min((MIN_HELD_OUT + 1) / len(problem.source), _LARGEST_RAISED_SHARE)
-    if (parts := problem.hold_out(share and max(share, least), seed)) is None:
-        return None
-    rest, held_out = parts
-    held_out = held_out.select((rest.user_weights[held_out.rows()] > 0) & (rest.item_weights[held_out.indices] > 0))
-    usable = len(held_out) > 1 and (held_out.weights is None or held_out.weights.any())
-    return (rest, held_out) if usable else None
-
-
-def freedom(rank: int, problem: Problem) -> int:
-    """The number of parameters in a matrix of this rank, over the rows and columns that have entries."""
-    m, n = np.count_nonzero(problem.user_weights), np.count_nonzero(problem.item_weights)
-    rank = min(rank, int(m), int(n))
-    return rank * int(m + n - rank)
-
-
-def highest_telling_rank(problem: Problem) -> int:
-    """Above this rank nearly any values can be matched, so that a match says nothing about the gaps, if any."""
-    n, size = len(problem.by_user), min(problem.shape)
-    if n == freedom(size, problem):
-        return size
-    return max(bisect.bisect_left(range(size + 1), _TELLING_SHARE * n, key=lambda rank: freedom(rank, problem)) - 1, 1)
-
-
-def norm_of(entries: SparseRows) -> float:
-    return float(np.linalg.norm(entries.values)) or 1.0
+_NEGLIGIBLE_ERROR = 0.05  # on held-out entries, in deviations: such a fit is not worth centring
+_SAMPLED_ROWS = 10_000
 
 
 class RecoveryModel(Model):
@@ -148,8 +34,11 @@ class RecoveryModel(Model):
 
     _rank_is_cap = True
     _resumes: ClassVar[bool] = True  # whether `_iterates` can go on from an iterate on other entries
-    _fruitless_fall: ClassVar[float] = _FRUITLESS_FALL
+    _minimises_norm: ClassVar[bool] = False  # then only the noise limits the rank, and an empty row's solution is zero
+    _is_steady: ClassVar[bool] = True  # see `Trial`
+    _starts_centred: ClassVar[bool] = False  # then there is no need for a second trial
     _takes_weights: ClassVar[bool] = False
+    rank: Any
     validation_fraction: Any
     dtype: DTypeLike
     random_state: Any
@@ -157,7 +46,9 @@ class RecoveryModel(Model):
     stopped_early_: bool
     fold_in_reg_: tuple[float, float]  # the ridge penalties for new users and for new items
 
-    def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+        """The method itself. `rank` stands for the parameter, with None for no number. A `start` of rank 0 asks to
+        grow from nothing, which suits noise."""
         raise NotImplementedError
 
     def _held_out_share(self) -> float:
@@ -175,32 +66,76 @@ class RecoveryModel(Model):
     def _solve(self, ratings: Ratings) -> Fit:
         problem, seed = self._problem(ratings), draw_seed(self.random_state)
         loop = replace(self._loop(), tol=math.inf)  # `Trial` and `Replay` decide where it may stop
-        parts = _hold_out(problem, self._held_out_share() if self.tol else 0, seed)
-        trial, start, earlier = None, None, []
-        if parts is not None:
-            trial = Trial(self._held_out_errors(parts[1], problem), self.tol, self._fruitless_fall)
-            rows = loop.run(trial.sweeps(self._iterates(parts[0], seed, None), problem.unit)).history
-            if not trial.noisy and self._resumes:
-                start, earlier = trial.last, rows
-            del parts
-        replay = Replay(self.tol, trial if trial and trial.noisy else None, problem)
-        fit = loop.run(replay.sweeps(self._iterates(problem, seed, start)))
-        fit.history = earlier + fit.history[: replay.stopped_at]
-        if replay.stopped_at is not None and trial is not None:
-            fit.converged = (trial.ended or trial.best_count < 0.9 * self.max_iter) and not trial.useless
-            if trial.useless:
-                fit.shortfall = (
-                    "it predicts held-out entries worse than their mean does. The rows have too few entries for a "
-                    "model with no biases: use SoftImpute"
-                )
-        noise = trial.best_error if trial is not None and (replay.stopped_at or not trial.noisy) else 0.0
-        return self._finish(fit, replay.result, problem, noise, replay.stopped_at is not None)
+        plain, centred = self._trials(problem, seed, loop)
+        if plain is None or not (plain.noisy or centred):
+            start = plain.last if plain and self._resumes else None
+            replay = Replay(problem, self.tol)
+            fit = loop.run(replay.sweeps(self._iterates(problem, self._rank_within(math.inf), seed, start)))
+            if plain and start:
+                fit.history = plain.history + fit.history
+            return self._finish(fit, replay.result, problem, plain.best_error if plain else 0.0, False)
+        rank, wait = self._rank_within(plain.excessive_rank), plain.wait_for_exact_fit(problem)
+        if centred is None or wait:
+            fit = self._replay(problem, loop, plain, self._iterates(problem, rank, seed, None), wait)
+            is_exact = not fit.attributes["stopped_early_"] and fit.attributes["residual_"] < 10 * self.tol
+            if centred is None or is_exact:
+                return fit
+        return self._replay(problem, loop, centred, self._around(Centre(problem, rank), seed), 0)
+
+    def _rank_within(self, most: float) -> int | None:
+        rank = most if self.rank is None or isinstance(self.rank, str) else min(self.rank, most)
+        return None if math.isinf(rank) else int(rank)
+
+    def _trials(self, problem: Problem, seed: int, loop: Loop) -> tuple[Trial | None, Trial | None]:
+        """The method as it stands, if entries can be held out; and around the centre, if that does better."""
+        if (parts := hold_out(problem, self._held_out_share() if self.tol else 0, seed)) is None:
+            return None, None
+        part, errors_of = parts[0], self._held_out_errors(parts[1], problem)
+        # On sparse noise, thousands of singular values would pass a threshold together.
+        excessive_rank = 2 * highest_telling_rank(problem) + 10 if self._minimises_norm else math.inf
+        rank = self._rank_within(excessive_rank)
+
+        def run(iterates: Iterator[Iterate], seek_exact: bool) -> Trial:
+            trial = Trial(errors_of, self.tol, excessive_rank, self._is_steady, seek_exact)
+            fit = loop.run(trial.sweeps(iterates, problem.unit))
+            trial.history, trial.ended = fit.history, trial.ended or fit.converged
+            return trial
+
+        plain = run(self._iterates(part, rank, seed, None), seek_exact=not self._starts_centred)
+        if self._starts_centred or plain.best_error < _NEGLIGIBLE_ERROR:
+            return plain, None
+        centre = Centre(part, rank)
+        if plain.best_error < NEARLY_EXACT * math.sqrt(np.mean(errors_of(centre.alone) ** 2)):
+            return plain, None
+        centred = run(self._around(centre, seed), seek_exact=False)
+        return plain, centred if centred.beats(plain) else None
+
+    def _replay(self, problem: Problem, loop: Loop, trial: Trial, iterates: Iterator[Iterate], wait: int) -> Fit:
+        replay = Replay(problem, self.tol, trial, wait)
+        fit = loop.run(replay.sweeps(iterates))
+        fit.history = fit.history[: replay.n_steps]
+        if not replay.stopped_early:
+            return self._finish(fit, replay.result, problem, 0.0, False)
+        fit.converged = (trial.ended or trial.best_count < 0.9 * self.max_iter) and not trial.useless
+        if trial.useless:
+            fit.shortfall = "from this start it predicts held-out entries worse than their mean does"
+        return self._finish(fit, replay.result, problem, trial.best_error, True)
+
+    def _around(self, centre: Centre, seed: int) -> Iterator[Iterate]:
+        """The centre alone, and then with each of the method's steps on what it leaves."""
+        yield centre.alone
+        if centre.rest_rank != 0:
+            zero = Iterate(centre.alone.left[:, :0], centre.alone.right[:, :0], 1.0, 1.0)
+            yield from map(centre.plus, self._iterates(centre.rest, centre.rest_rank, seed, zero))
 
     def _finish(self, fit: Fit, result: Iterate, problem: Problem, noise: float, stopped_early: bool) -> Fit:
         low_rank, entries = product_svd(result.left, result.right), problem.by_user
         rounding = 10 * np.finfo(problem.dtype).eps * low_rank.values.max(initial=0)
         low_rank = low_rank.leading(int(np.count_nonzero(low_rank.values > rounding)))
         fit.form = Form.of(*low_rank.factors()).use_average_for_unknown(problem.user_weights, problem.item_weights)
+        if stopped_early or not self._minimises_norm:
+            for side, weights in ((fit.form.users, problem.user_weights), (fit.form.items, problem.item_weights)):
+                side.rows[weights == 0] = side.unknown
         fit.form.rescale(problem.unit)
         # A new row's most probable factors, if they vary as the known rows' do and its entries are as noisy as theirs.
         mean_square = norm_of(entries) ** 2 / len(entries)
@@ -214,10 +149,17 @@ class RecoveryModel(Model):
         return fit
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
-        # Drawn towards the average row: with no biases, a row drawn towards zero would predict zero.
+        """Draw each factor towards the average row's, the harder the less it varies among the known rows."""
         form = self.fitted.form
-        average = (form.users if side == "user" else form.items).unknown
-        gaps = entries.with_values(entries.values - np.einsum("ij,j", other.rows, average)[entries.indices])
-        folded = fold_in(gaps, other, form, self.fold_in_reg_[side == "item"], None, self.n_jobs)
-        folded.rows += average
+        own = form.users if side == "user" else form.items
+        sample = own.rows[:: 1 + len(own) // _SAMPLED_ROWS].astype(np.float64)
+        squares = np.einsum("ij,ij->j", other.rows, other.rows, dtype=np.float64) / len(own)  # both sides' sums agree
+        typical = float(np.median(squares[: form.rank])) if form.rank else 0.0  # what `fold_in_reg_` is meant for
+        spreads = np.sqrt((sample.var(axis=0) + squares / len(own)) / (typical or 1.0)).astype(form.dtype)
+        gaps = entries.with_values(entries.values - np.einsum("ij,j", other.rows, own.unknown)[entries.indices])
+        folded = fold_in(
+            gaps, Side.of(other.rows * spreads), form, self.fold_in_reg_[side == "item"], None, self.n_jobs
+        )
+        folded.rows *= spreads
+        folded.rows += own.unknown
         return folded

@@ -16,7 +16,8 @@ from mcfast.linalg.shrinkage import METHODS, Shrinkage
 from mcfast.linalg.tall import SVD
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
-from mcfast.models.spectral.recovery import Iterate, RecoveryModel, norm_of
+from mcfast.models.spectral.iterate import Iterate, norm_of
+from mcfast.models.spectral.recovery import RecoveryModel
 
 _SAFE_STEP = 1.9  # any step below 2 converges
 _TAU_SHARE = 4.0  # of the whole matrix's Frobenius norm, as far as the entries tell it
@@ -41,6 +42,7 @@ class SVT(RecoveryModel):
     """
 
     _resumes = False
+    _minimises_norm = True
     _rules: ClassVar[dict[str, Rule]] = {
         "tau": number(0, strict=True, also=["auto"]),
         "step": number(0, strict=True, also=["auto"]),
@@ -81,9 +83,9 @@ class SVT(RecoveryModel):
             return 0.1 if self.tau == self.step == "auto" else 0.0
         return self.validation_fraction
 
-    def _iterates(self, problem: Problem, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
         entries, norm = problem.by_user, norm_of(problem.by_user)
-        pattern, shrink = Pattern(entries, self.n_jobs), Shrinkage(self.svd, self.rank, seed)
+        pattern, shrink = Pattern(entries, self.n_jobs), Shrinkage(self.svd, rank, seed)
         density = len(entries) / math.prod(problem.shape)
         tau = _TAU_SHARE * norm / math.sqrt(density) if isinstance(self.tau, str) else self.tau / problem.unit
         step = 1.2 / density if isinstance(self.step, str) else self.step

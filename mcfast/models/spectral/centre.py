@@ -1,0 +1,43 @@
+"""`Baseline`'s mean and biases as a matrix of rank 2, for the models that have only factors.
+
+Where entries are few, these models fall back on what they start from or shrink towards. Zero is a poor guess at a
+rating, so on noisy data they work on what this matrix leaves.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mcfast.linalg.products import residuals
+from mcfast.linalg.tall import product_svd
+from mcfast.models.biases import BiasSystem
+from mcfast.models.problem import Problem
+from mcfast.models.spectral.iterate import Iterate, norm_of
+
+
+class Centre:
+    """Of an uncentred problem. A `rank` of 1 keeps only the matrix's leading direction."""
+
+    def __init__(self, problem: Problem, rank: int | None = None) -> None:
+        entries = problem.by_user
+        mean = entries.moments()[0]
+        biases = BiasSystem(replace(problem, offset=mean * problem.unit)).estimate("auto")
+        users = np.column_stack([mean + biases.users, np.ones_like(biases.users)])
+        items = np.column_stack([np.ones_like(biases.items), biases.items])
+        left, right = (part.astype(problem.dtype) for part in product_svd(users, items).leading(rank or 2).factors())
+        errors = residuals(replace(entries, weights=None), left, right, problem.n_jobs)[0]
+        residual = float(np.linalg.norm(errors)) / norm_of(entries)
+        self.alone = Iterate(left, right, residual, residual)
+        # In the gaps, by generalised cross-validation: `noise` allows for the fitted parameters once.
+        fitted_error = math.sqrt(np.mean(errors**2))
+        self.expected_error = max(biases.noise / (fitted_error or math.inf), fitted_error)
+        self.rest = replace(problem, source=entries.with_values(errors * problem.unit), keep=None)
+        self.rest_rank = None if rank is None else rank - self.alone.rank  # what the cap leaves
+
+    def plus(self, rest: Iterate) -> Iterate:
+        """From an iterate for `self.rest` to one for the whole problem."""
+        left, right = np.hstack([self.alone.left, rest.left]), np.hstack([self.alone.right, rest.right])
+        return replace(rest, left=left, right=right, residual=rest.residual * self.alone.residual)

@@ -1,0 +1,54 @@
+"""A step's result for the methods that match entries, and what its rank says about the gaps."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mcfast.data.sparse import SparseRows
+from mcfast.models.form import Form
+from mcfast.models.loop import Sweep
+from mcfast.models.problem import Problem
+
+_TELLING_SHARE = 0.85  # of the entries, as parameters
+
+NO_FORM = Form.zeros((0, 0), 0, np.float64)  # for sweeps that the loop does not validate: only the last is made a form
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    left: np.ndarray
+    right: np.ndarray
+    residual: float  # |P(left @ right' - A)| / |P(A)|
+    change: float  # what is compared with `tol`
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> int:
+        return self.left.shape[1]
+
+    def sweep(self, may_stop: bool, **metrics: float) -> Sweep:
+        row = {"residual": self.residual, "rank": self.rank, **self.metrics, **metrics}
+        return Sweep(NO_FORM, self.change, row, may_stop)
+
+
+def norm_of(entries: SparseRows) -> float:
+    """|P(A)|, fit to divide by."""
+    return float(np.linalg.norm(entries.values)) or 1.0
+
+
+def freedom(rank: int, problem: Problem) -> int:
+    """The number of parameters in a matrix of this rank, over the rows and columns that have entries."""
+    m, n = np.count_nonzero(problem.user_weights), np.count_nonzero(problem.item_weights)
+    rank = min(rank, int(m), int(n))
+    return rank * int(m + n - rank)
+
+
+def highest_telling_rank(problem: Problem) -> int:
+    """Above this rank nearly any values can be matched, so that a match says nothing about the gaps, if any."""
+    n, size = len(problem.by_user), min(problem.shape)
+    if n == freedom(size, problem):
+        return size
+    return max(bisect.bisect_left(range(size + 1), _TELLING_SHARE * n, key=lambda rank: freedom(rank, problem)) - 1, 1)
