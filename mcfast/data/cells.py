@@ -1,5 +1,7 @@
 """Columns as users hand them over (lists, arrays, any library's series), turned into checked NumPy arrays."""
 
+from collections.abc import Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
@@ -9,6 +11,8 @@ import pandas as pd
 from mcfast.errors import RowError
 
 Column = Any  # a NumPy array or a pandas extension array
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 def is_frame(data: Any) -> bool:
@@ -61,34 +65,49 @@ def _from_elements(elements: list[Any]) -> np.ndarray:
     # Left to itself, NumPy would turn [7, "a"] into text, and [2**60, None] into floats.
     objects = np.fromiter(elements, object, len(elements))
     kind = pd.api.types.infer_dtype(objects, skipna=False)
-    if kind == "integer" and min(elements) >= -(2**63) and max(elements) < 2**63:
-        return objects.astype(np.int64)
+    if kind == "integer":
+        with suppress(OverflowError):
+            return objects.astype(np.int64)
     return objects.astype(np.float64) if kind == "floating" else objects
+
+
+def holds_numbers(column: Column) -> bool:
+    """Whether the cells are numbers, by the column's type or, if it holds objects, by their own."""
+    return column.dtype.kind in "iuf" or pd.api.types.infer_dtype(column) in _NUMBERS
 
 
 def as_numbers(data: Any, name: str) -> np.ndarray:
     """Floats with NaN for empty cells: float32 where that loses nothing. Ordered categories count from 1."""
+    numbers = _finite(_real_numbers(data, name), name)
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32, copy=False)
+    lossless = narrow is numbers or (same := narrow == numbers).all() or (same | np.isnan(narrow)).all()
+    return narrow if lossless else numbers.astype(np.float64, copy=False)
+
+
+def _real_numbers(data: Any, name: str) -> np.ndarray:
+    if isinstance(data, Mapping | Set):  # one would give its keys, and the other has no order
+        raise ValueError(f"{name}s must be a sequence with one number a row; got a {type(data).__name__}")
     column = as_column(data, f"{name}s")
     if isinstance(column, pd.Categorical) and column.ordered and column.categories.dtype.kind not in "iuf":
-        return np.where(column.codes < 0, np.nan, column.codes + 1.0).astype(np.float32)
+        return np.where(column.codes < 0, np.nan, column.codes + 1.0)
     if column.dtype.kind in "cmM":
         raise ValueError(f"{name}s must be real numbers; got {column.dtype}")
     if column.dtype.kind not in "biuf":
-        numbers = _parse_numbers(np.asarray(column, object), name)
-    elif isinstance(column, np.ndarray):
-        numbers = column
-    else:
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
-    with np.errstate(over="ignore"):
-        narrow = numbers.astype(np.float32, copy=False)
-    lossless = narrow is numbers or np.all((narrow == numbers) | np.isnan(narrow))
-    numbers = narrow if lossless else numbers.astype(np.float64, copy=False)
+        return _parse_numbers(np.asarray(column, object), name)
+    return column if isinstance(column, np.ndarray) else column.to_numpy(np.float64, na_value=np.nan)
+
+
+def _finite(numbers: np.ndarray, name: str) -> np.ndarray:
     if (infinite := np.isinf(numbers)).any():
         raise RowError(int(infinite.argmax()), f"the {name} is infinite")
     return numbers
 
 
 def _parse_numbers(cells: np.ndarray, name: str) -> np.ndarray:
+    if holds_numbers(cells):
+        with suppress(TypeError):  # pandas' NA
+            return cells.astype(np.float64)
     codes, distinct = pd.factorize(cells)
     numbers = np.full(len(distinct) + 1, np.nan)  # the last one serves the code -1
     for code, cell in enumerate(distinct):
@@ -102,8 +121,9 @@ def _parse_numbers(cells: np.ndarray, name: str) -> np.ndarray:
 def as_times(data: Any) -> np.ndarray:
     """Times as float64, NaN where unknown: numbers as they are, dates as seconds since 1970 (UTC)."""
     column = as_column(data, "times")
-    if column.dtype.kind in "iuf" or pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float"):
-        return as_numbers(column, "time").astype(np.float64)
+    column = np.asarray(column) if isinstance(column, pd.Categorical) else column
+    if holds_numbers(column):
+        return np.ascontiguousarray(_finite(_real_numbers(column, "time"), "time"), np.float64)
     cells = pd.Series(column)
     dates = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
     unread = cells[dates.isna() & cells.notna()]

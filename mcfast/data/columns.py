@@ -57,55 +57,68 @@ def is_label_name(name: Hashable) -> bool:
     return ends_in_id or plain_name(name) in _LABELS or plain_name(name) in _ID_NAMES
 
 
-def find_column(names: Sequence[Hashable], role: str, wanted: Any) -> Hashable:
-    """The column that is wanted by its name, in any spelling, or else by its position."""
-    matches = [name for name in names if name == wanted]
-    matches = matches or [name for name in names if plain_name(name) == plain_name(wanted)]
+def find_position(names: Sequence[Hashable], role: str, wanted: Any) -> int:
+    """The position of the column that is wanted by its name, in any spelling, or else by its position."""
+    if isinstance(wanted, bool):
+        raise ValueError(f"{role}={wanted!r} is neither the name nor the position of a column")
+    matches = [k for k, name in enumerate(names) if name == wanted]
+    matches = matches or [k for k, name in enumerate(names) if plain_name(name) == plain_name(wanted)]
     if len(matches) == 1:
         return matches[0]
     if not matches and isinstance(wanted, int) and 0 <= wanted < len(names):
-        return names[wanted]
+        return wanted
     raise ValueError(f"{role}={wanted!r} names {len(matches) or 'none'} of the columns {list(names)[:30]}")
 
 
-def find_columns(
+def find_positions(
     names: Sequence[Hashable],
     user: Any = None,
     item: Any = None,
     value: Any = None,
     time: Any = None,
     weight: Any = None,
-) -> dict[str, Hashable]:
-    """Map each role that can be filled to a column. A role is a name, a position, None (find it) or False (none)."""
+) -> dict[str, int]:
+    """Map each role that can be filled to a position. A role is a name, a position, None (find it) or False (none)."""
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
-    found = {role: find_column(names, role, it) for role, it in given.items() if it is not None and it is not False}
+    found = {role: find_position(names, role, it) for role, it in given.items() if it is not None and it is not False}
     if len(set(found.values())) < len(found):
-        raise ValueError(f"one column cannot have two roles: {found}")
+        roles = {role: names[k] for role, k in found.items()}
+        raise ValueError(f"one column cannot have two roles: {roles}")
+    free = {k: plain_name(name) for k, name in enumerate(names) if k not in found.values()}
     for role, groups in _NAMES.items():
-        free = [name for name in names if name not in found.values()] if given[role] is None else []
-        matches = next(filter(None, ([name for name in free if plain_name(name) in group] for group in groups)), [])
-        if len(matches) > 1:
-            raise ValueError(f"each of the columns {matches} could be the {role}: choose one with {role}=")
-        if matches:
-            found[role] = matches[0]
+        if given[role] is None:
+            matches = next(filter(None, ([k for k, name in free.items() if name in group] for group in groups)), [])
+            if len(matches) > 1:
+                rivals = [names[k] for k in matches]
+                raise ValueError(f"each of the columns {rivals} could be the {role}: choose one with {role}=")
+            if matches:
+                found[role] = matches[0]
     return found
 
 
-def rating_columns(
-    names: list[Hashable], user: Any = None, item: Any = None, value: Any = None, time: Any = None, weight: Any = None
-) -> dict[str, Hashable]:
+def find_columns(names: Sequence[Hashable], **given: Any) -> dict[str, Hashable]:
+    """As `find_positions`, but to the columns' names."""
+    return {role: names[k] for role, k in find_positions(names, **given).items()}
+
+
+def refuse_possible_values(unused: Sequence[Hashable]) -> None:
+    """A table with no value column is counts, unless one of these columns may hold values under an unusual name."""
+    if others := [name for name in unused if not is_label_name(name)]:
+        raise ValueError(
+            f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
+            "or pass value=False to count each row once"
+        )
+
+
+def rating_columns(names: list[Hashable], **given: Any) -> dict[str, Hashable]:
     """`find_columns` for a frame of ratings, which must have ids, and whose values are never passed over."""
-    found = find_columns(names, user, item, value, time, weight)
+    found = find_columns(names, **given)
     if "user" not in found or "item" not in found:
         raise ValueError(
             f"cannot tell the user and item columns among {names[:30]}. For one rating a row, name them: "
             "Ratings.from_frame(frame, user=..., item=..., value=...). For one user a row and one item a column: "
             "Ratings.from_matrix(frame)"
         )
-    others = [name for name in names if name not in found.values()]
-    if "value" not in found and value is None and others:
-        raise ValueError(
-            f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
-            "or pass value=False to count each row once"
-        )
+    if "value" not in found and given.get("value") is None:
+        refuse_possible_values([name for name in names if name not in found.values()])
     return found

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from mcfast.data.cells import as_pandas, as_times, is_frame
+from mcfast.data.cells import as_pandas, as_times, holds_numbers, is_frame
 from mcfast.data.columns import role_of
 from mcfast.data.ids import IdIndex
 from mcfast.data.matrices import as_float_matrix
@@ -59,7 +59,7 @@ class Features:
             return {"width": self.table.shape[1]}
         numeric = [name for name, column in self.table.items() if _is_numeric(column)]
         numbers = pd.DataFrame(self._numbers(numeric))
-        labels = {name: _shared_labels(column) for name, column in self.table.items() if name not in set(numeric)}
+        labels = {name: _shared_labels(column) for name, column in self.table.items() if not _is_numeric(column)}
         return {
             "numeric": numeric,
             "means": numbers.mean().fillna(0).to_numpy(),
@@ -111,7 +111,7 @@ def feature_groups(encoding: Encoding) -> np.ndarray:
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "biufM" or pd.api.types.infer_dtype(column) in ("integer", "floating", "decimal")
+    return column.dtype.kind in "bM" or holds_numbers(column)
 
 
 def _cell_labels(column: pd.Series) -> list[set[str]]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import numbers
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mcfast._checks import check_memory
 from mcfast._kernels import idmap, threads
@@ -30,6 +33,8 @@ def _through_table(ids: np.ndarray, lowest: int, table: np.ndarray) -> np.ndarra
 
 def _plain_labels(distinct: Any) -> np.ndarray:
     """Distinct ids as int64 where all are whole numbers, and otherwise as they came."""
+    if pd.api.types.infer_dtype(distinct) == "string":
+        return np.asarray(distinct, object)
     index = pd.Index(distinct, tupleize_cols=False)
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(index.to_numpy(), tupleize_cols=False)
@@ -42,14 +47,20 @@ def _plain_labels(distinct: Any) -> np.ndarray:
 
 
 def _sort_order(labels: np.ndarray) -> np.ndarray:
+    """The positions of the labels in sorted order, without those that are blank text."""
     if labels.dtype != object:
         return np.argsort(labels)
+    if pd.api.types.infer_dtype(labels) == "string":
+        with suppress(UnicodeError):  # Arrow gives Python's order, several times sooner
+            texts = pa.array(labels, pa.large_string())
+            order = pc.sort_indices(texts).to_numpy()
+            return order[pc.binary_length(pc.utf8_trim_whitespace(texts)).to_numpy()[order] > 0]
     items = labels.tolist()
+    kept = [k for k, item in enumerate(items) if not isinstance(item, str) or item.strip()]
     try:
-        order = sorted(range(len(items)), key=items.__getitem__)
+        return np.array(sorted(kept, key=items.__getitem__), np.intp)
     except TypeError:  # ids of several types
-        order = sorted(range(len(items)), key=lambda k: (type(items[k]).__name__, str(items[k])))
-    return np.array(order, np.intp)
+        return np.array(sorted(kept, key=lambda k: (type(items[k]).__name__, str(items[k]))), np.intp)
 
 
 class IdIndex:
@@ -88,8 +99,6 @@ class IdIndex:
             codes, distinct = pd.factorize(column)
         labels = _plain_labels(distinct)
         order = _sort_order(labels)
-        if labels.dtype == object:
-            order = order[[not isinstance(label, str) or bool(label.strip()) for label in labels[order]]]
         table = np.full(len(labels), -1, np.int32)
         table[order] = np.arange(len(order))
         return cls(_plain_labels(labels[order])), _through_table(codes, 0, table)
@@ -105,20 +114,27 @@ class IdIndex:
         column = as_column(ids, f"{side}s")
         if _is_machine_integer(column) and self._table is not None:
             return _through_table(column, *self._table)
+        if isinstance(column, pd.Categorical):
+            used, codes = IdIndex.encode(column)
+            return _through_table(codes, 0, self.look_up(used.labels, side))
         positions = self._index.get_indexer(pd.Index(column, tupleize_cols=False)).astype(np.int32)
         if (unknown := positions < 0).any() and not (_is_machine_integer(column) and self.labels.dtype == np.int64):
             self._refuse_other_type(pd.unique(np.asarray(column[unknown], object)), side)
         return positions
 
     def union(self, ids: Any, side: str = "id") -> IdIndex:
-        """The sorted index of these ids and the given ones."""
+        """The index of these ids and the given ones, sorted as far as they compare. These keep their order."""
         column = as_column(ids, f"{side}s")
-        new = column[self.look_up(column, side) < 0]
+        labels, new = self.labels, IdIndex.encode(column[self.look_up(column, side) < 0])[0].labels
         if not len(new):
             return self
-        index, _ = IdIndex.encode(pd.Index(self.labels, tupleize_cols=False).append(pd.Index(new, tupleize_cols=False)))
-        index.positional = self.positional and np.array_equal(index.labels, np.arange(len(index)))
-        return index
+        if new.dtype != labels.dtype:
+            labels, new = (pd.Index(part, tupleize_cols=False).to_numpy(object) for part in (labels, new))
+        try:
+            labels = np.insert(labels, np.searchsorted(labels, new), new)
+        except TypeError:  # ids of several types
+            labels = np.concatenate([labels, new])
+        return IdIndex(labels, self.positional and np.array_equal(labels, np.arange(len(labels))))
 
     def restricted(self, used: np.ndarray) -> tuple[IdIndex, np.ndarray]:
         """Return the index of the ids marked in `used`, and the new position of each old one."""

@@ -61,9 +61,5 @@ def as_pairs(pairs: Any) -> tuple[Any, Any, Any]:
         return array, array, None
     if array.ndim != 2 or array.shape[1] != 2:
         raise ValueError(f"expected (user, item) pairs of shape (n, 2), or users and items; got shape {array.shape}")
-    array = np.asarray(array)
-    return (
-        (array[:, 0].tolist(), array[:, 1].tolist(), None)
-        if array.dtype == object
-        else (array[:, 0], array[:, 1], None)
-    )
+    users, items = np.asarray(array).T
+    return (users.tolist(), items.tolist(), None) if array.dtype == object else (users, items, None)

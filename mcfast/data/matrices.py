@@ -1,9 +1,11 @@
 """Matrices as users hand them over (arrays, masked arrays, SciPy sparse, wide frames), taken apart into entries."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from mcfast.data.cells import as_numbers, as_pandas, is_frame
 from mcfast.data.ids import IdIndex
@@ -29,15 +31,15 @@ def as_float_matrix(matrix: Any) -> np.ndarray:
     if is_frame(matrix):
         frame = as_pandas(matrix)
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
-            return np.column_stack([_column_numbers(column, name) for name, column in frame.items()])
+            return _from_columns(frame.items())
         matrix = frame.to_numpy()
     array = np.asarray(matrix)
     if array.ndim != 2:
         raise ValueError(f"a matrix must have two dimensions; got {type(matrix).__name__} of shape {array.shape}")
     if np.ma.is_masked(matrix):
-        array = np.where(matrix.mask, np.nan, array)
+        array = np.where(matrix.mask, np.nan, array if array.dtype.kind in "biuf" else array.astype(object))
     if array.dtype.kind not in "biuf":
-        return np.column_stack([_column_numbers(column, name) for name, column in enumerate(array.T)])
+        return _from_columns(enumerate(array.T))
     array = array.astype(np.float32 if array.dtype == np.float32 else np.float64, copy=False)
     if (infinite := np.isinf(array)).any():
         row, column = np.argwhere(infinite)[0]
@@ -45,11 +47,14 @@ def as_float_matrix(matrix: Any) -> np.ndarray:
     return array
 
 
-def _column_numbers(column: Any, name: Any) -> np.ndarray:
-    try:
-        return as_numbers(column, "value")
-    except RowError as error:
-        raise RowError(error.row, f"in column {name!r}, {error.problem}") from None
+def _from_columns(columns: Iterable[tuple[Any, Any]]) -> np.ndarray:
+    numbers = []
+    for name, column in columns:
+        try:
+            numbers.append(as_numbers(column, "value"))
+        except RowError as error:
+            raise RowError(error.row, f"in column {name!r}, {error.problem}") from None
+    return np.stack(numbers, axis=1, dtype=np.float64)  # values that fill the gaps may need more digits than these
 
 
 def _labelled_axis(labels: Any, name: str) -> tuple[IdIndex, np.ndarray]:
@@ -75,21 +80,43 @@ def _stored_cells(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return stored.row, stored.col, stored.data
 
 
+def _observed(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (rows, columns, values) of the observed cells, by their places in the matrix."""
+    if is_sparse(matrix):
+        return _stored_cells(matrix)
+    entries = SparseRows.from_dense(as_float_matrix(matrix))
+    return entries.rows(), entries.indices, entries.values
+
+
 def matrix_cells(matrix: Any) -> Cells:
     """The observed cells of a matrix. They may repeat or hold NaN where a sparse matrix stores them so."""
-    if is_sparse(matrix):
-        rows, columns, stored = _stored_cells(matrix)
-        users, items = map(IdIndex.positions, matrix.shape)
-        try:
-            values = as_numbers(stored, "value")
-        except RowError as error:
-            raise RowError(rows[error.row], f"in column {columns[error.row]}, {error.problem}") from None
-        return Cells(users, items, rows.astype(np.int32), columns.astype(np.int32), values)
-    observed = SparseRows.from_dense(as_float_matrix(matrix))
-    values = as_numbers(observed.values, "value")
+    matrix = as_pandas(matrix) if is_frame(matrix) else matrix
+    rows, columns, stored = _observed(matrix)
+    try:
+        values = as_numbers(stored, "value")
+    except RowError as error:
+        raise cell_error(matrix, error) from None
     if not is_frame(matrix):
-        users, items = map(IdIndex.positions, observed.shape)
-        return Cells(users, items, observed.rows(), observed.indices, values)
-    frame = as_pandas(matrix)
-    (users, row_at), (items, column_at) = _labelled_axis(frame.index, "row"), _labelled_axis(frame.columns, "column")
-    return Cells(users, items, row_at[observed.rows()], column_at[observed.indices], values)
+        users, items = map(IdIndex.positions, np.shape(matrix))
+        shared = is_sparse(matrix)  # its arrays are the caller's
+        return Cells(users, items, rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=shared), values)
+    (users, row_at), (items, column_at) = _labelled_axis(matrix.index, "row"), _labelled_axis(matrix.columns, "column")
+    return Cells(users, items, row_at[rows], column_at[columns], values)
+
+
+def cell_weights(matrix: Any, weight: Any) -> np.ndarray:
+    """The weight of each of `matrix_cells`. Two pandas frames are matched by their labels, and others by place."""
+    if np.shape(weight) != np.shape(matrix):
+        raise ValueError(f"weight must have the matrix's shape {np.shape(matrix)}; got {np.shape(weight)}")
+    if isinstance(matrix, pd.DataFrame) and isinstance(weight, pd.DataFrame):
+        weight = weight.reindex_like(matrix)
+    rows, columns, _ = _observed(matrix)
+    return np.ravel((weight.tocsr() if is_sparse(weight) else as_float_matrix(weight))[rows, columns])
+
+
+def cell_error(matrix: Any, error: RowError) -> RowError:
+    """Restate an error about one of `matrix_cells` with that cell's row and column."""
+    rows, columns, _ = _observed(matrix)
+    column = int(columns[error.row])
+    name = as_pandas(matrix).columns.tolist()[column] if is_frame(matrix) else column
+    return RowError(rows[error.row], f"in column {name!r}, {error.problem}")

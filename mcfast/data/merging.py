@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from mcfast._kernels import layout
 from mcfast._kernels.padding import bits
-from mcfast.data.ids import IdIndex
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 
@@ -19,26 +17,11 @@ def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
 
     A new value for a known pair replaces the old one, unless `old` are counts, which add up.
     """
-    users, items = _grown(old.user_index, new.user_ids, "user"), _grown(old.item_index, new.item_ids, "item")
+    users, items = old.user_index.union(new.user_ids, "user"), old.item_index.union(new.item_ids, "item")
     rows, columns = users.look_up(new.user_ids, "user"), items.look_up(new.item_ids, "item")
     added = moved(new.by_user, rows, columns, (len(users), len(items)))
     entries = combined(old.reindexed(users, items).by_user, added, add=old.kind == "counts")
     return Ratings.from_parts(users, items, entries, old.kind, old.scale), added
-
-
-def _grown(index: IdIndex, ids: np.ndarray, side: str) -> IdIndex:
-    """The index with those of the sorted `ids` that it lacks. Its own keep their order."""
-    new = ids[index.look_up(ids, side) < 0]
-    if not len(new):
-        return index
-    labels = index.labels
-    if new.dtype != labels.dtype:
-        labels, new = (pd.Index(part, tupleize_cols=False).to_numpy(object) for part in (labels, new))
-    try:
-        labels = np.insert(labels, np.searchsorted(labels, new), new)
-    except TypeError:  # ids of several types
-        labels = np.concatenate([labels, new])
-    return IdIndex(labels, index.positional and np.array_equal(labels, np.arange(len(labels))))
 
 
 def moved(entries: SparseRows, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> SparseRows:

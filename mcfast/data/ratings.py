@@ -12,13 +12,14 @@ import pandas as pd
 
 from mcfast._checks import check_choice
 from mcfast.data import splits
-from mcfast.data.cells import as_numbers, as_pandas, as_times, is_frame
+from mcfast.data.building import Parts, build_parts, sort_cells
+from mcfast.data.cells import as_numbers, as_pandas, as_times
 from mcfast.data.columns import rating_columns
 from mcfast.data.ids import IdIndex
-from mcfast.data.matrices import Cells, matrix_cells
-from mcfast.data.repeats import find_repeats, merge_repeats
-from mcfast.data.row_checks import checked_scale, repeat_error, usable_rows
-from mcfast.data.sparse import SparseRows, compress, gather, sort_entries
+from mcfast.data.matrices import Cells, cell_error, cell_weights, matrix_cells
+from mcfast.data.row_checks import checked_scale, usable_rows
+from mcfast.data.sparse import SparseRows, compress, gather
+from mcfast.errors import RowError
 
 if TYPE_CHECKING:
     import scipy.sparse
@@ -54,7 +55,7 @@ class Ratings:
     kind: str
     scale: tuple[float, float] | None
     n_dropped: int
-    _order: np.ndarray | None  # where each entry of `by_user` stood in the input; None if in the same place
+    _order: np.ndarray | None  # as `Parts.order`. Entries that were merged or split off leave gaps in it
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class Ratings:
         roles = {"time": time, "weight": weight}
         arrays = {role: it for role, it in roles.items() if not isinstance(it, tuple) and np.ndim(it) == 1}
         roles |= dict.fromkeys(arrays, False)
-        found = rating_columns(list(frame.columns), user, item, value, roles["time"], roles["weight"])
+        found = rating_columns(list(frame.columns), user=user, item=item, value=value, **roles)
         column = ({role: frame[name] for role, name in found.items()} | arrays).get
         return cls(
             column("user"), column("item"), column("value"), time=column("time"), weight=column("weight"), **options
@@ -109,16 +110,12 @@ class Ratings:
         observed, zeros too. Ids are a frame's labels, and otherwise positions.
         """
         cells = matrix_cells(matrix)
-        if weight is not None:
-            if np.shape(weight) != np.shape(matrix):
-                raise ValueError(f"weight must have the matrix's shape {np.shape(matrix)}; got {np.shape(weight)}")
-            if isinstance(matrix, pd.DataFrame):  # an array takes the labels, and a frame is matched to them
-                weight = pd.DataFrame(weight, matrix.index, matrix.columns)
-            elif is_frame(matrix):
-                weight = pd.DataFrame(np.asarray(weight), columns=as_pandas(matrix).columns)
-            weight = cls.from_matrix(weight).by_user.to_scipy()[cells.rows, cells.columns]
+        weights = None if weight is None else cell_weights(matrix, weight)
         ratings = cls.__new__(cls)
-        ratings._build(cells, None, weight, **options)
+        try:
+            ratings._build(cells, None, weights, **options)
+        except RowError as error:
+            raise cell_error(matrix, error) from None
         return ratings
 
     @classmethod
@@ -133,24 +130,16 @@ class Ratings:
     ) -> Ratings:
         """From parts that are known to be valid, with no checks and no copies."""
         ratings = cls.__new__(cls)
-        ratings._set(user_index, item_index, by_user, kind, scale, order, n_dropped=0)
+        ratings._set(Parts(user_index, item_index, by_user, order), kind, scale, n_dropped=0)
         return ratings
 
-    def _set(
-        self,
-        user_index: IdIndex,
-        item_index: IdIndex,
-        by_user: SparseRows,
-        kind: str,
-        scale: tuple[float, float] | None,
-        order: np.ndarray | None,
-        n_dropped: int,
-    ) -> None:
+    def _set(self, parts: Parts, kind: str, scale: tuple[float, float] | None, n_dropped: int) -> None:
+        user_index, item_index, by_user, order = parts
         for array in (by_user.indptr, by_user.indices, by_user.values, by_user.weights, by_user.times):
             if array is not None:
                 array.flags.writeable = False
-        parts = {"user_index": user_index, "item_index": item_index, "by_user": by_user, "_order": order}
-        vars(self).update(parts, kind=kind, scale=scale, n_dropped=n_dropped)
+        vars(self).update(user_index=user_index, item_index=item_index, by_user=by_user, _order=order)
+        vars(self).update(kind=kind, scale=scale, n_dropped=n_dropped)
 
     def _build(
         self,
@@ -169,25 +158,8 @@ class Ratings:
         weights = None if weight is None else as_numbers(weight, "weight")
         usable = usable_rows(cells, times, weights, kind, missing_ids)
         scale = None if scale is None else checked_scale(scale, cells.values)
-
-        user_index, item_index, rows, columns, values = cells
-        if usable is not None:
-            rows, columns, values = rows[usable], columns[usable], values[usable]
-            weights, times = (None if extra is None else extra[usable] for extra in (weights, times))
-            user_index, new_row = user_index.restricted(np.bincount(rows, minlength=len(user_index)) > 0)
-            item_index, new_column = item_index.restricted(np.bincount(columns, minlength=len(item_index)) > 0)
-            rows, columns = new_row[rows], new_column[columns]
-        indptr, indices, order = sort_entries(rows, columns, (len(user_index), len(item_index)))
-        weights, times = (None if extra is None else gather(extra, order) for extra in (weights, times))
-        entries = SparseRows(indptr, indices, gather(values, order), len(item_index), weights, times)
-
-        if (repeat := find_repeats(entries)).any():
-            if duplicates is None and kind != "counts":
-                place = np.flatnonzero(repeat)[0] if order is None else order[repeat].min()
-                raise repeat_error(cells, place if usable is None else np.flatnonzero(usable)[place], repeat.sum())
-            entries, kept = merge_repeats(entries, repeat, duplicates or "sum")
-            order = _order_among(order, kept)
-        self._set(user_index, item_index, entries, kind, scale, order, n_dropped=len(cells.rows) - len(rows))
+        parts = build_parts(cells, weights, times, usable, duplicates or ("sum" if kind == "counts" else None))
+        self._set(parts, kind, scale, n_dropped=0 if usable is None else int(np.count_nonzero(~usable)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("Ratings cannot be changed; build new ones")
@@ -251,8 +223,19 @@ class Ratings:
         if self._order is None:
             return per_entry
         given = np.empty_like(per_entry)
-        given[self._order] = per_entry
+        given[self._places] = per_entry
         return given
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """`_order` with its gaps closed. This waits for its first use, because a fit never needs it."""
+        assert self._order is not None
+        n_places = int(self._order.max(initial=0)) + 1
+        if n_places == len(self):
+            return self._order
+        present = np.zeros(n_places, bool)
+        present[self._order] = True
+        return gather(np.cumsum(present, dtype=np.uint32), self._order) - np.uint32(1)
 
     def to_frame(self) -> pd.DataFrame:
         columns = {"user": self.users, "item": self.items, "value": self.values}
@@ -268,21 +251,30 @@ class Ratings:
         entries = self.by_user.select(keep)
         user_index, _ = self.user_index.restricted(entries.counts > 0)
         item_index, new_column = self.item_index.restricted(entries.column_counts > 0)
-        indptr = entries.indptr if user_index is self.user_index else np.unique(entries.indptr)
-        indices = entries.indices if item_index is self.item_index else new_column[entries.indices]
+        indptr = (
+            entries.indptr if user_index is self.user_index else entries.indptr[np.append(True, entries.counts > 0)]
+        )
+        indices = (
+            entries.indices if item_index is self.item_index else gather(new_column, entries.indices.view(np.uint32))
+        )
         entries = SparseRows(indptr, indices, entries.values, len(item_index), entries.weights, entries.times)
-        order = _order_among(self._order, keep)
+        order = None if self._order is None else compress(self._order, keep)
         return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, order)
 
     def reindexed(self, user_index: IdIndex, item_index: IdIndex) -> Ratings:
-        """The same ratings under indexes that hold more ids. The present ids must keep their order."""
+        """The same ratings under indexes that hold more ids."""
         if user_index is self.user_index and item_index is self.item_index:
             return self
+        rows, columns, old = user_index.look_up(self.user_ids), item_index.look_up(self.item_ids), self.by_user
+        if (np.diff(rows) < 0).any() or (np.diff(columns) < 0).any():  # ids of several types have no common order
+            cells = Cells(user_index, item_index, rows[old.rows()], columns[old.indices], old.values)
+            _, _, entries, moves = sort_cells(cells, old.weights, old.times)
+            order = moves if self._order is None else gather(self._order, moves)
+            return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, order)
         counts = np.zeros(len(user_index) + 1, np.int64)
-        counts[user_index.look_up(self.user_ids) + 1] = self.by_user.counts
-        columns, indices = item_index.look_up(self.item_ids), self.by_user.indices
-        indices = indices if columns[-1] == self.n_items - 1 else gather(columns, indices.view(np.uint32))
-        entries = replace(self.by_user, indptr=counts.cumsum(), indices=indices, n_columns=len(item_index))
+        counts[rows + 1] = old.counts
+        indices = old.indices if columns[-1] == self.n_items - 1 else gather(columns, old.indices.view(np.uint32))
+        entries = replace(old, indptr=counts.cumsum(), indices=indices, n_columns=len(item_index))
         return Ratings.from_parts(user_index, item_index, entries, self.kind, self.scale, self._order)
 
     def split(
@@ -302,13 +294,3 @@ class Ratings:
         """`k` random (train, test) splits, in which each rating is tested once."""
         numbers = splits.fold_numbers(self.by_user, k, random_state)
         return ((self.select(numbers != fold), self.select(numbers == fold)) for fold in range(k))
-
-
-def _order_among(order: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
-    """The input order of the kept entries, numbered without gaps."""
-    if order is None:
-        return None
-    kept = compress(order, keep)
-    present = np.zeros(len(order), bool)
-    present[kept] = True
-    return gather(np.cumsum(present, dtype=np.uint32), kept) - np.uint32(1)

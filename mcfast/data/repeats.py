@@ -24,16 +24,17 @@ def merge_repeats(entries: SparseRows, repeat: np.ndarray, how: str) -> tuple[Sp
     def total(array: np.ndarray) -> np.ndarray:
         return np.add.reduceat(array, starts, dtype=np.float64)
 
-    sizes = np.diff(starts, append=len(entries))
-    weights = None if entries.weights is None else total(entries.weights)
-    if how == "sum":
-        values = total(entries.values)
-        weights = None if weights is None else weights / sizes
-    elif weights is None or entries.weights is None:
-        values = total(entries.values) / sizes
-    else:
-        # The weighted mean with the summed weight gives the same squared error as the entries that it replaces.
-        weighted = total(np.multiply(entries.values, entries.weights, dtype=np.float64))
-        values = np.divide(weighted, weights, out=total(entries.values) / sizes, where=weights > 0)
+    def mean(array: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
+        plain = total(array) / np.diff(starts, append=len(entries))
+        if shares is None:
+            return plain
+        whole = total(shares)
+        return np.divide(total(np.multiply(array, shares, dtype=np.float64)), whole, out=plain, where=whole > 0)
+
+    values, weights = entries.values, entries.weights
+    if how == "sum":  # models use count x weight, so that is what must add up
+        values, weights = total(values), None if weights is None else mean(weights, np.abs(values))
+    else:  # the weighted mean with the summed weight gives the same squared error as the entries that it replaces
+        values, weights = mean(values, weights), None if weights is None else total(weights)
     times = None if entries.times is None else np.fmax.reduceat(entries.times, starts)
     return SparseRows(merged.indptr, merged.indices, values, merged.n_columns, weights, times), last

@@ -10,21 +10,17 @@ import numpy as np
 import pandas as pd
 
 from mcfast._checks import check_memory
-from mcfast.data.cells import as_pandas, is_frame
+from mcfast.data.cells import as_pandas, holds_numbers, is_frame
 from mcfast.data.matrices import as_float_matrix, is_sparse
 from mcfast.data.ratings import Ratings
-
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
 
 def _is_ranked(dtype: Any) -> bool:
     return isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
 
 
-def _holds_numbers(column: pd.Series) -> bool:
-    if column.dtype == object:
-        return pd.api.types.infer_dtype(column) in _NUMBERS or bool(column.isna().all())
-    return column.dtype.kind in "iuf" or _is_ranked(column.dtype)
+def _takes_part(column: pd.Series) -> bool:
+    return holds_numbers(column) or _is_ranked(column.dtype) or (column.dtype == object and bool(column.isna().all()))
 
 
 class Table:
@@ -41,9 +37,18 @@ class Table:
             return
         if positions is None:
             plain = [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in self.frame.dtypes]
-            positions = [k for k, yes in enumerate(plain) if yes or _holds_numbers(self.frame.iloc[:, k])]
+            positions = [k for k, yes in enumerate(plain) if yes or _takes_part(self.frame.iloc[:, k])]
         numbers = self.frame.iloc[:, list(positions)]
         self.positions, self.names, self.matrix = positions, numbers.columns, as_float_matrix(numbers)
+
+    def ranked_columns(self) -> dict[Hashable, list[Any]]:
+        """The categories of each column that takes part by their ranks."""
+        dtypes = [] if self.frame is None else self.frame.dtypes.items()
+        return {
+            name: dtype.categories.tolist()
+            for name, dtype in dtypes
+            if _is_ranked(dtype) and dtype.categories.dtype.kind not in "iuf"
+        }
 
     def check_learnable(self) -> None:
         if self.matrix.size == 0:
@@ -90,6 +95,8 @@ def _filled_column(column: pd.Series, values: np.ndarray, missing: np.ndarray) -
             categories.to_numpy(np.float64) if categories.dtype.kind in "iuf" else np.arange(1, len(categories) + 1)
         )
         return pd.Categorical.from_codes(np.abs(values[:, None] - levels).argmin(axis=1), dtype=column.dtype)
+    if isinstance(column.dtype, pd.SparseDtype):  # it cannot be assigned to
+        return pd.array(values, dtype=column.dtype)
     if column.dtype.kind in "iu":
         if np.abs(values).max() < 2**53:
             return pd.array(values, dtype="Float64")

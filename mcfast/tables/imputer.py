@@ -46,6 +46,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         cells.check_learnable()
         filler.fit(cells.matrix)
         self.filler_, self.positions_, self.n_iter_ = filler, cells.positions, filler.n_iter
+        self.categories_ = cells.ranked_columns()
         return self
 
     def transform(self, X: Any) -> Any:
@@ -54,6 +55,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if len(self.positions_) < self.n_features_in_ and not is_frame(X):
             raise ValueError("this Imputer was fitted to a frame with columns of text or dates: pass it such a frame")
         cells = Table(self._validated(X, reset=False), self.positions_)
+        given = cells.ranked_columns()
+        for name, categories in self.categories_.items() if is_frame(X) else ():
+            if given.get(name) != categories:  # a rank would mean another answer
+                raise ValueError(f"column {name!r} must have the ordered categories that it had in fit: {categories}")
         return cells.filled(self.filler_.gaps(cells.matrix))
 
     def _validated(self, X: Any, reset: bool) -> Any:

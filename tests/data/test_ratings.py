@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,7 +15,11 @@ from mcfast import Ratings
 from mcfast.data.cells import as_column
 from mcfast.data.inputs import as_ratings
 
-ID_KINDS = [st.integers(-3, 3), st.integers(-(2**63), 2**63 - 1), st.text("07ab", min_size=1, max_size=2)]
+ID_KINDS = [
+    st.integers(-3, 3),
+    st.integers(-(2**63), 2**63 - 1),
+    st.text("07ab\xe9\uff21\U0001f600", min_size=1, max_size=2),
+]
 
 
 @given(st.data(), st.sampled_from(ID_KINDS), st.sampled_from(["last", "mean", "sum"]))
@@ -86,6 +92,7 @@ def test_weights_come_only_from_the_keyword():
         (lambda: Ratings([1, 2], [1, 1], [1, 2], time=["2020-01-02", "01/02/2020"]), "row 1.*ISO"),
         (lambda: Ratings([1, 2], [1], [1, 2]), "differ in length"),
         (lambda: as_ratings(scipy.sparse.csr_array(([1, 2], [0, 1], [0, 2, 1, 2]))), "indptr decreases"),
+        (lambda: Ratings([1, 2], [1, 1], {0: 5, 1: 3}), "got a dict"),
         (lambda: Ratings([], [], []), "empty"),
         (lambda: as_ratings(pd.DataFrame({"a": [1], "b": [2]})), r"\['a', 'b'\].*from_frame.*from_matrix"),
         (lambda: as_ratings(pd.DataFrame({"user": [1], "item": [2], "liking": [3]})), "value="),
@@ -128,3 +135,40 @@ def test_a_column_at_an_odd_address_is_aligned_for_the_kernels(dtype):
     column = as_column(pd.Series(odd, copy=False), "ids")
     assert not odd.flags.aligned and column.flags.aligned
     assert_array_equal(column, odd)
+
+
+def test_errors_about_a_matrix_name_its_row_and_column():
+    array = np.array([[1.0, 2.0], [3.0, 9.0]])
+    for matrix, column in ((array, 1), (scipy.sparse.csc_array(array), 1), (pd.DataFrame(array, [8, 7], [6, 5]), 5)):
+        with pytest.raises(ValueError, match=f"row 1 .*in column {column}, the value 9 is outside"):
+            Ratings.from_matrix(matrix, scale=(1, 5))
+
+
+def test_each_cell_of_a_matrix_gets_its_own_weight():
+    array = np.array([[1.0, 2.0], [3.0, 4.0]])
+    frame = pd.DataFrame(array, ["z", "a"], ["y", "b"])
+    forms = [array, frame, pl.DataFrame(array), scipy.sparse.csr_matrix(array), scipy.sparse.coo_array(array)]
+    for matrix, weight in [*itertools.product(forms, forms), (frame, frame.iloc[::-1, ::-1])]:
+        ratings = Ratings.from_matrix(matrix, weight=weight)
+        assert_array_equal(ratings.weights, ratings.values)
+    for weight in (frame.rename({"a": "other"}), np.array([[1, 1], [np.nan, 1]])):
+        with pytest.raises(ValueError, match=r"row 1 .*'y', the weight is negative or missing"):
+            Ratings.from_matrix(frame, weight=weight)
+
+
+def test_repeated_counts_keep_their_weighted_sum():
+    ratings = Ratings([1, 1, 2, 2], [1] * 4, [1, 3, 0, 0], weight=[1, 0, 1, 2], kind="counts")
+    assert (ratings.values.tolist(), ratings.weights.tolist()) == ([4, 0], [0.25, 1.5])
+
+
+@pytest.mark.parametrize(("users", "more"), [([10, 2, 2], ["a"]), ([10, 2, 2], [10, 2, "a"]), ([10, "b", 2], [5])])
+def test_ids_of_several_types_keep_their_ratings_under_a_larger_index(users, more):
+    ratings, other = Ratings(users, [1, 1, 2], [5, 1, 2], time=[7, 8, 9]), Ratings(more, [1] * len(more))
+    for index in (ratings.user_index.union(more), other.user_index.union(users)):
+        assert ratings.reindexed(index, ratings.item_index).to_frame().to_dict() == ratings.to_frame().to_dict()
+
+
+def test_numbers_in_categories_masks_and_objects():
+    assert Ratings([1, 2], [1, 1], [1, 2], time=pd.Categorical([5, 3])).times.tolist() == [5, 3]
+    assert Ratings.from_matrix(np.ma.masked_equal([["1", "x"]], "x")).values.tolist() == [1]
+    assert Ratings([1, 2, 3], [1, 1, 1], [1, pd.NA, 0.1]).values.tolist() == [1, 0.1]

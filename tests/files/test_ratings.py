@@ -94,6 +94,8 @@ REFUSED = [
     ("user,a,b,Average\nann,1,,1\nbob,2,4,3\n", "the last column, 'Average', sums up"),
     ("ann,Alien\nbob,Dune\n", "may be a header or data"),
     ((CLEAN + "Zoë,1,1\n").encode("latin-1"), "line 6 is not utf-8 text.*encoding="),
+    ("user,item\n1,10\nuser,item\n2,10\n", "line 3: this repeats the header"),
+    (b"ratings.csv".ljust(257, b"\0") + b"ustar\0" + CLEAN.encode(), "tar archive"),
     (b"\x1f\x8b\x08broken", "cannot be unpacked"),
 ]
 
@@ -178,6 +180,9 @@ def with_dates(*cells):
         ("01-Feb-2024", "March 15, 2024 18:00"),
         ("1706745600", "1710525600"),
         ("1706745600000", "1710525600000"),
+        ("20240201000000", "20240315180000"),
+        ("01/02/2024 01:00+01:00", "15/03/2024 18:00:00"),
+        ("1. 2. 2024", "15.3.2024 18:00"),
         ("45323", "45366.75"),
     ],
 )
@@ -193,9 +198,9 @@ def test_unclear_dates_are_not_guessed(saved):
     assert read_ratings(path, date_format="%d/%m/%Y").times[1] == 1706745600
     assert read_ratings(path, time=False).times is None
     assert read_ratings(saved(with_dates("20240201"))).times.tolist() == [1706745600]
-    for bad in ("soon", "24-02-01", "2024-02-30", "12:30"):
+    for bad in ("soon", "24-02-01", "2024-02-30", "12:30", "2024-01-01 25:00", "NA 12:30", "2024/01/01 noon"):
         with pytest.raises(ValueError, match=f"line 3: the time '{bad}'"):
-            read_ratings(saved(with_dates("2024-01-01", bad)))
+            read_ratings(saved(with_dates("2024/01/01 10:00", bad)))
 
 
 def test_a_long_file_is_judged_by_all_of_its_rows(saved):
@@ -227,7 +232,7 @@ def test_wide_files_on_request(saved):
     with pytest.warns(UserWarning, match="'note' holds text"):
         assert len(read_ratings(saved("user,a,note\nann,1,new\nbob,2,old\n"), wide=True)) == 2
     assert triples(read_ratings(saved("1,99,3\n99,5,99\n"), wide=True, missing=99)) == [(0, 0, 1), (0, 2, 3), (1, 1, 5)]
-    with pytest.raises(ValueError, match="line 3: the value 9 is outside"):
+    with pytest.raises(ValueError, match="line 3: in column 'b', the value 9 is outside"):
         read_ratings(saved("user,a,b,c\nann,1,2,3\nbob,,9,\n"), scale=(1, 5))
     with pytest.raises(ValueError, match="line 3: the row's label 'ann' is repeated"):
         read_ratings(saved("user,a,b\nann,1,\nann,,2\n"), wide=True)
@@ -240,3 +245,21 @@ def test_ids_take_the_type_of_known_ones(saved):
     assert triples(read_ratings(saved("7,010,3\n"), like=known)) == [("7", 10, 3)]
     with pytest.raises(ValueError, match="line 2: the item id is empty"):
         read_pairs(saved("1,2\n1,\n"))
+
+
+def test_a_zero_does_not_hide_the_unit_of_the_times(saved):
+    assert read_ratings(saved(with_dates("0", "1706745600000"))).times.tolist() == [0, 1706745600]
+
+
+def test_a_position_tells_columns_of_one_name_apart(saved):
+    path = saved("user,item,rating,rating\n1,1,3,4\n")
+    assert read_ratings(path, value=3).values.tolist() == [4]
+    with pytest.raises(ValueError, match="neither the name nor the position"):
+        read_ratings(path, value=True)
+
+
+@pytest.mark.parametrize(
+    "body", ["coordinate real general\n1 2 2\n1 1 3\n1 2 99\n", "array real general\n1 2\n3\n99\n"]
+)
+def test_codes_for_no_value_apply_to_matrix_market(saved, body):
+    assert triples(read_ratings(saved("%%MatrixMarket matrix " + body), missing=99)) == [(0, 0, 3)]

@@ -164,3 +164,19 @@ def test_from_the_shell(tmp_path):
         main(["complete", str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv")])
     label, x, y, note = (tmp_path / "out.csv").read_text().splitlines()[-1].split(",")
     assert (label.strip('"'), x, float(y), note) == ("009", "4", pytest.approx(8, abs=0.1), "")
+
+
+def test_transform_refuses_categories_whose_ranks_have_moved():
+    answers = pd.Categorical(["low", "mid", "high", "high"], ["low", "mid", "high"], ordered=True)
+    frame = pd.DataFrame({"age": [20, 30, 40, np.nan], "answer": answers})
+    imputer = mcfast.Imputer().fit(frame)
+    assert imputer.transform(frame[2:]).notna().all(axis=None)
+    with pytest.raises(ValueError, match="'answer' must have the ordered categories"):
+        imputer.transform(frame[2:].assign(answer=answers[2:].remove_unused_categories()))
+
+
+def test_a_sparse_column_is_filled():
+    frame = pd.DataFrame({"a": [1.0, 2, 3, 4], "b": pd.arrays.SparseArray([2, np.nan, 6, 8])})
+    filled = mcfast.complete(frame)
+    assert filled["b"].dtype == frame["b"].dtype
+    assert filled["b"].tolist() == mcfast.complete(frame.to_numpy())[:, 1].tolist()

@@ -102,7 +102,9 @@ def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.nda
     def fill(k: int) -> None:
         out[ends[k] - len(chunks[k]) : ends[k]] = convert(chunks[k])
 
-    in_parallel(fill, range(len(chunks)), len(column))
+    if chunks:
+        fill(0)  # alone, so that a column of another type fails at once
+    in_parallel(fill, range(1, len(chunks)), len(column))
     return out
 
 

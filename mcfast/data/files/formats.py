@@ -42,6 +42,8 @@ def open_sheet(data: Bytes, options: FileOptions, expected: Expectation) -> Iter
     sheet: Sheet
     if what := next((what for magic, what in _UNREADABLE.items() if data[: len(magic)] == magic), None):
         raise ValueError(f"this is {what}")
+    if data[257:263] in (b"ustar\0", b"ustar ") and b"\0" in data[:257]:
+        raise ValueError("this is a tar archive: unpack it first")
     if is_matrix_market(data):
         raise ValueError("a Matrix Market file can be read only as ratings")
     if data[:4] == b"PAR1":

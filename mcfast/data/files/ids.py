@@ -15,7 +15,6 @@ from mcfast.data.files.cells import (
     distinct_cells,
     gaps_among,
     is_text,
-    mask,
     matches,
     unguard_formulas,
 )
@@ -32,18 +31,32 @@ def read_ids(column: pa.ChunkedArray, known: np.ndarray | None = None) -> Any:
             exact = pd.ArrowDtype if column.null_count and pa.types.is_integer(column.type) else None
             return column.to_pandas(types_mapper=exact)
         column = column.cast(pa.string())
-    if known is None or known.dtype.kind == "i":
-        for dtype in (np.int32, np.int64) if not column.null_count else ():
+    if (known is None or known.dtype.kind == "i") and not column.null_count:
+        for dtype in (np.int32, np.int64):
             with suppress(ValueError):
                 return convert_chunks(column, partial(_plain_integers, dtype=dtype), dtype)
     cells, codes = distinct_cells(column)
     cells = unguard_formulas(cells)
-    labels, empty = _own_type(cells) if known is None else _type_of(known, cells)
-    kept, distinct = pd.factorize(labels[~empty])
-    new_codes = np.full(len(cells), -1, np.int32)
-    new_codes[~empty] = kept
-    codes = codes if np.array_equal(new_codes, np.arange(len(cells))) else new_codes[codes]
-    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=distinct.dtype), validate=False)
+    typed = _own_type(cells) if known is None else _type_of(known, cells)
+    new_codes, labels = _distinct_texts(cells) if typed is None else _distinct_labels(*typed)
+    categories = pd.Index(labels, dtype=labels.dtype)
+    categories.is_monotonic_increasing  # noqa: B018  (having seen that they rise, pandas does not hash them for repeats)
+    return pd.Categorical.from_codes(new_codes[codes], categories, validate=False)
+
+
+def _distinct_texts(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return (codes, sorted labels), with -1 for an empty cell. Arrow's sort lets both id columns be read at once."""
+    ranks = pc.rank(cells, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    places = np.empty(ranks.max(initial=-1) + 1, np.int32)
+    places[ranks] = np.arange(len(cells))
+    n_empty = int(len(cells) > 0 and cells[places[0]].as_py() == "")
+    return ranks - n_empty, cells.take(places[n_empty:]).to_numpy(zero_copy_only=False)
+
+
+def _distinct_labels(labels: np.ndarray, empty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    codes = np.full(len(labels), -1, np.int32)
+    codes[~empty], distinct = pd.factorize(labels[~empty])
+    return codes, distinct
 
 
 def likely_type(sample: list[str], known: np.ndarray | None) -> pa.DataType:
@@ -75,26 +88,28 @@ def _plain_integers(chunk: pa.Array, dtype: type) -> np.ndarray:
     return numbers
 
 
-def _own_type(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return (labels, which are empty). Among integers NA is a gap; among text it may be Namibia."""
-    gaps = gaps_among(cells)
-    if (matches(cells, _PLAIN_INTEGER) | gaps).all() and not gaps.all():
-        with suppress(pa.ArrowInvalid):  # too large for 64 bits
-            return pc.if_else(gaps, "0", cells).cast(pa.int64()).to_numpy(), gaps
-    return cells.to_numpy(zero_copy_only=False), mask(pc.equal(cells, ""))
+def _own_type(cells: pa.Array) -> tuple[np.ndarray, np.ndarray] | None:
+    """(integers, which are empty), or None for text. Among integers NA is a gap; among text it may be Namibia."""
+    for part in (cells[:100], cells):  # text nearly always shows at once
+        gaps = gaps_among(part)
+        if not (matches(part, _PLAIN_INTEGER) | gaps).all():
+            return None
+    with suppress(pa.ArrowInvalid):  # too large for 64 bits
+        return None if gaps.all() else (pc.if_else(gaps, "0", cells).cast(pa.int64()).to_numpy(), gaps)
+    return None
 
 
-def _type_of(known: np.ndarray, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return (labels, which are empty). Text that can be no id of the known type stays text, and so is unknown."""
-    labels, empty = cells.to_numpy(zero_copy_only=False), mask(pc.equal(cells, ""))
+def _type_of(known: np.ndarray, cells: pa.Array) -> tuple[np.ndarray, np.ndarray] | None:
+    """As `_own_type`. Text that can be no id of the known type stays text, and so is unknown."""
+    if known.dtype.kind not in "iu" and pd.api.types.infer_dtype(known) in ("string", "empty"):
+        return None
+    labels = cells.to_numpy(zero_copy_only=False)
     if known.dtype.kind in "iu":
         whole = matches(cells, r"[-+]?[0-9]{1,20}(\.0*)?")
         labels[whole] = [int(text.partition(".")[0]) for text in labels[whole]]
         return labels, gaps_among(cells)
-    if pd.api.types.infer_dtype(known) not in ("string", "empty"):  # floats, dates, or several types
-        by_spelling = {text: label for label in pd.Index(known) for text in _spellings(label)}
-        labels = np.fromiter((by_spelling.get(text, text) for text in labels), object, len(labels))
-    return labels, empty
+    by_spelling = {text: label for label in pd.Index(known) for text in _spellings(label)}  # floats, dates, or a mix
+    return np.fromiter((by_spelling.get(text, text) for text in labels), object, len(labels)), labels == ""
 
 
 def _spellings(label: Any) -> set[str]:

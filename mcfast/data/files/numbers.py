@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,13 @@ class NumberStyle:
         """Whether a cell such as 1.234 means what it means to a program."""
         return self.decimal == "." or (self.decimal is None and not self.points_may_group)
 
+    def without_codes(self, values: np.ndarray) -> np.ndarray:
+        """The values, with NaN in place of those that stand for no value."""
+        for code in self.missing:
+            with suppress(ValueError):  # a word
+                values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+        return values
+
     @classmethod
     def of(cls, cells: Iterable[str], decimal: str | None, missing: Any, points_may_group: bool) -> "NumberStyle":
         """The style that a sample of a file's cells shows, unless `decimal` is given."""
@@ -60,20 +68,26 @@ def read_numbers(column: pa.ChunkedArray, style: NumberStyle, what: str = "value
         values = as_array(column, np.float64)
     else:
         values = as_numbers(column.to_pandas(), what)
-    for code in style.missing:
-        with suppress(ValueError):
-            values = np.where(values == float(code.replace(",", ".")), np.nan, values)
-    return values
+    return style.without_codes(values)
 
 
 def _floats(cells: pa.Array) -> np.ndarray:
     return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def _plain_floats(cells: pa.Array, style: NumberStyle) -> np.ndarray:
+    """For numbers as a program writes them, perhaps padded, and with words such as NA in the gaps."""
+    try:
+        return _floats(cells)
+    except pa.ArrowInvalid:
+        cells = pc.ascii_trim_whitespace(cells)
+        return _floats(pc.if_else(gaps_among(cells, style.missing), None, cells))
+
+
 def _from_text(column: pa.ChunkedArray, style: NumberStyle, what: str) -> np.ndarray:
     if style.is_plain:
         with suppress(pa.ArrowInvalid):
-            return convert_chunks(column, _floats, np.float64)
+            return convert_chunks(column, partial(_plain_floats, style=style), np.float64)
     written, codes = distinct_cells(column)
     cells = written
     if not pc.all(pc.string_is_ascii(cells)).as_py():  # no-break spaces, full-width digits, a true minus sign

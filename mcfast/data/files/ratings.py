@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mcfast.data.columns import find_columns
+from mcfast.data.columns import find_positions
 from mcfast.data.files.cells import in_parallel, is_number
 from mcfast.data.files.formats import is_matrix_market, open_file, open_sheet
 from mcfast.data.files.ids import likely_type, read_ids, read_text_ids
 from mcfast.data.files.layout import Expectation, NoRows
-from mcfast.data.files.numbers import read_numbers
+from mcfast.data.files.numbers import NumberStyle, read_numbers
 from mcfast.data.files.options import FileOptions, FilePath
 from mcfast.data.files.roles import find_roles, looks_wide, roles_of_one_history
 from mcfast.data.files.sheet import Sheet
 from mcfast.data.files.source import Bytes
 from mcfast.data.files.tables import read_matrix
 from mcfast.data.files.times import read_times
+from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
 from mcfast.errors import RowError
 
@@ -69,10 +70,11 @@ def read_ratings(
         wide = False
     with open_file(path, options) as data:
         if is_matrix_market(data):
-            return _from_matrix_market(data, rules)
+            return _from_matrix_market(data, rules, options.get("missing"))
         with open_sheet(data, options, expectation(given, wide)) as sheet:
             if wide or (wide is None and looks_wide(sheet)):
-                return _from_wide(sheet, like, rules)
+                matrix = read_matrix(sheet, _known_ids(like, "user"), _known_ids(like, "item"))
+                return Ratings.from_matrix(matrix, **rules)
             column = read_roles(sheet, find_roles(sheet, given), like, options).get
             extras: dict[str, Any] = {"time": column("time"), "weight": column("weight")}
             return Ratings(column("user"), column("item"), column("value"), **extras, **rules)
@@ -126,8 +128,8 @@ def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> 
 def read_items(path: FilePath, like: Any) -> np.ndarray:
     """Read the ids in a file's column of items: the one that is so named, or else the first."""
     with open_file(path, {}) as data, open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet:
-        named = find_columns(sheet.names, user=False, value=False, time=False).get("item", sheet.names[0])
-        ids = np.asarray(read_roles(sheet, {"item": sheet.names.index(named)}, like, {})["item"])
+        position = find_positions(sheet.names, user=False, value=False, time=False).get("item", 0)
+        ids = np.asarray(read_roles(sheet, {"item": position}, like, {})["item"])
         return ids[~pd.isna(ids)]
 
 
@@ -161,20 +163,30 @@ def read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOpti
     columns = dict(zip(roles, sheet.read_as(list(roles.values()), list(map(likely, roles))), strict=True))
     arrays = dict(zip(roles, in_parallel(read, roles, len(columns["item"])), strict=True))
     pa.default_memory_pool().release_unused()  # or it would stay beside the memory that the fit needs
+    _refuse_second_header(sheet, roles, arrays)
     return arrays
 
 
-def _from_wide(sheet: Sheet, like: Any, rules: dict[str, Any]) -> Ratings:
-    matrix = read_matrix(sheet, _known_ids(like, "user"), _known_ids(like, "item"))
-    try:
-        return Ratings.from_matrix(matrix, **rules)
-    except RowError as error:  # it counts the cells that hold values
-        raise RowError(np.nonzero(matrix.notna().to_numpy())[0][error.row], error.problem) from None
+def _refuse_second_header(sheet: Sheet, roles: dict[str, int], arrays: dict[str, Any]) -> None:
+    """Files that were joined end to end repeat their header, whose names would pass for a user and an item."""
+    ids = {sheet.names[roles[side]]: arrays[side] for side in _SIDES if isinstance(arrays.get(side), pd.Categorical)}
+    if sheet.header_rows and len(ids) == 2 and not sheet.typed:
+        again = np.logical_and(*(cells.codes == _code_of(name, cells) for name, cells in ids.items()))
+        if again.any():
+            raise RowError(int(again.argmax()), "this repeats the header: take it out")
 
 
-def _from_matrix_market(data: Bytes, rules: dict[str, Any]) -> Ratings:
+def _code_of(label: Any, cells: pd.Categorical) -> int:
+    """Without the hash table that pandas would build. It is -2, which no cell has, for a label that is not there."""
+    return int(next(iter(np.flatnonzero(cells.categories == label)), -2))
+
+
+def _from_matrix_market(data: Bytes, rules: dict[str, Any], missing: Any) -> Ratings:
     import scipy.io
 
     if b"pattern" in data[:60].lower().partition(b"\n")[0]:
         rules = rules | {"kind": rules["kind"] or "counts"}
-    return Ratings.from_matrix(scipy.io.mmread(pa.BufferReader(data)), **rules)
+    matrix, style = scipy.io.mmread(pa.BufferReader(data)), NumberStyle.of([], ".", missing, points_may_group=False)
+    if is_sparse(matrix):
+        matrix.data = style.without_codes(matrix.data)
+    return Ratings.from_matrix(matrix if is_sparse(matrix) else style.without_codes(matrix), **rules)

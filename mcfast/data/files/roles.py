@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mcfast.data.columns import find_columns, is_label_name, plain_name, role_of
+from mcfast.data.columns import find_positions, is_label_name, plain_name, refuse_possible_values, role_of
 from mcfast.data.files.cells import SPOILED_AS_FLOAT, is_gap, is_number
 from mcfast.data.files.sheet import Sheet
 
@@ -13,9 +13,8 @@ _WIDE_ADVICE = "for one user a row and one item a column, pass wide=True"
 
 
 def find_roles(sheet: Sheet, given: dict[str, Any], values_optional: bool = False) -> dict[str, int]:
-    """Map roles to positions. `given` is as for `find_columns`. A column that may hold values is never passed over."""
-    found = {role: sheet.names.index(name) for role, name in find_columns(sheet.names, **given).items()}
-    free = [k for k in range(len(sheet.names)) if k not in found.values() and _is_used(sheet, k)]
+    """As `find_positions`, with or without a header. A column that may hold values is never passed over."""
+    found, free = _by_name(sheet, given)
     if not sheet.header_rows:
         return _by_position(sheet, given, found, free, values_optional)
     if "user" not in found or "item" not in found:
@@ -23,19 +22,14 @@ def find_roles(sheet: Sheet, given: dict[str, Any], values_optional: bool = Fals
             f"cannot tell the user and item columns among {sheet.names[:30]}: name them with user= and item=; "
             + _WIDE_ADVICE
         )
-    others = [sheet.names[k] for k in free if not is_label_name(sheet.names[k])]
-    if "value" not in found and given.get("value") is None and others and not values_optional:
-        raise ValueError(
-            f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
-            "or pass value=False to count each row once"
-        )
+    if "value" not in found and given.get("value") is None and not values_optional:
+        refuse_possible_values([sheet.names[k] for k in free])
     return found
 
 
 def roles_of_one_history(sheet: Sheet, given: dict[str, Any], of_counts: bool) -> dict[str, int] | None:
     """As `find_roles`, for a sheet that has items and no users. None for any other."""
-    found = {role: sheet.names.index(name) for role, name in find_columns(sheet.names, **given).items()}
-    free = [k for k in range(len(sheet.names)) if k not in found.values() and _is_used(sheet, k)]
+    found, free = _by_name(sheet, given)
     no_users = given["user"] is False or "item" in found
     if "user" in found or (len(found) + len(free) > 2 and not (no_users and (sheet.header_rows or not free))):
         return None
@@ -49,6 +43,12 @@ def roles_of_one_history(sheet: Sheet, given: dict[str, Any], of_counts: bool) -
             raise ValueError(f"one of the columns {names} may hold the values or the users: say value= or user=")
         found["value"] = free[0]
     return found
+
+
+def _by_name(sheet: Sheet, given: dict[str, Any]) -> tuple[dict[str, int], list[int]]:
+    """The roles that are given or that the header shows, and the positions of the other columns."""
+    found = find_positions(sheet.names, **given)
+    return found, [k for k in range(len(sheet.names)) if k not in found.values() and _is_used(sheet, k)]
 
 
 def _is_used(sheet: Sheet, position: int) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcfast.data.columns import find_column, is_label_name, plain_name
+from mcfast.data.columns import find_position, is_label_name, plain_name
 from mcfast.data.files.cells import SPOILED_AS_FLOAT, is_text, matches, unguard_formulas
 from mcfast.data.files.formats import open_file, open_sheet
 from mcfast.data.files.ids import read_ids
@@ -47,8 +47,14 @@ def read_table(
     expected = Expectation(wide=True)
     with open_file(path, options) as data, open_sheet(data, options, expected) as sheet:
         columns = _used_columns(sheet)
-        as_text = {_position(sheet, "text", name) for name in text}
-        at = label_column(sheet) if index is None else None if index is False else _position(sheet, "index", index)
+        as_text = {find_position(sheet.names, "text", name) for name in text}
+        at = (
+            label_column(sheet)
+            if index is None
+            else None
+            if index is False
+            else find_position(sheet.names, "index", index)
+        )
         labels = None
         if at is not None and at in columns:
             ids = read_ids(columns[at], np.empty(0, object) if sheet.typed and is_text(columns[at]) else None)
@@ -109,10 +115,6 @@ def _as_array(ids: Any) -> np.ndarray:
         return ids.astype(object)  # as floats, large integers would lose digits
     labels = np.asarray(ids)
     return labels.astype(np.int64) if labels.dtype == np.int32 else labels
-
-
-def _position(sheet: Sheet, option: str, wanted: str | int) -> int:
-    return sheet.names.index(find_column(sheet.names, option, wanted))
 
 
 def _used_columns(sheet: Sheet) -> dict[int, pa.ChunkedArray]:

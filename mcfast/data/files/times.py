@@ -1,6 +1,7 @@
 """Columns of times, as Unix time or as dates in their common spellings. The result is seconds since 1970."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mcfast.errors import RowError
 _YEAR_LAST = r"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)(?P<rest>(?:[ T,].*)?)"
 # The general parser would make up whatever a cell such as "12:30" or "May" lacks.
 _WHOLE_DATE = r"\d{4}\D\d\d?\D\d.*|\d{4}-\d\d|\d{8}T.*|.*\d.*[A-Za-z]{3}.*\d\d.*|.*[A-Za-z]{3}.*\d\D+\d{4}.*"
+_DAY_AND_CLOCK = r"[^ ]+ \d\d?:\d\d.*"
 _FORMS = ("ISO8601", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "mixed")  # the last is general, and slow
 _SPREADSHEET_DAY_OF_1970 = 25569
 
@@ -25,34 +27,59 @@ def read_times(column: pa.ChunkedArray, style: NumberStyle, date_format: str | N
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return _from_numbers(read_numbers(column, style, "time"), name)
         return as_times(column.to_pandas(date_as_object=False))
-    if date_format is None:
-        if not column.null_count and not style.missing:
+    if date_format is not None:
+        return _from_dates(column, style, date_format)
+    if not column.null_count and not style.missing:
+        with suppress(pa.ArrowInvalid):
+            return _from_numbers(convert_chunks(column, lambda cells: cells.cast(pa.int64()).to_numpy(), float), name)
+    if not style.missing:
+        for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
-                return _from_numbers(convert_chunks(column, lambda c: c.cast(pa.int64()).to_numpy(), float), name)
-            for unit in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-                with suppress(pa.ArrowInvalid):
-                    return convert_chunks(column, lambda c, t=unit: c.cast(t).view(pa.int64()).to_numpy() / 1e6, float)  # type: ignore[misc]
-        try:
-            return _from_numbers(read_numbers(column, style, "time"), name)
-        except NotNumbers as error:
-            if error.share < 0.5:
-                raise
-    return _from_dates(column, style, date_format)
+                return convert_chunks(column, partial(_from_iso_dates, zone=zone), float)
+        if matches(column[:100], _DAY_AND_CLOCK).any():
+            with suppress(RowError):  # whole cells are read below, and an error there names the cell
+                return _from_days_and_clocks(column, style)
+    try:
+        return _from_numbers(read_numbers(column, style, "time"), name)
+    except NotNumbers as error:
+        if error.share < 0.5:
+            raise
+    return _from_dates(column, style, None)
+
+
+def _from_iso_dates(cells: pa.Array, zone: str | None) -> np.ndarray:
+    return cells.cast(pa.timestamp("us", zone)).view(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
 
 
 def _from_numbers(times: np.ndarray, name: Any) -> np.ndarray:
-    """Unix time in a finer unit, 20240131 and a spreadsheet's day numbers are told by their size. Others stay."""
+    """Unix time in a finer unit, 20240131(120000) and a spreadsheet's day numbers are told by size. Others stay."""
     low, high = np.fmin.reduce(times, initial=np.inf), np.fmax.reduce(times, initial=-np.inf)
-    if 19000101 <= low <= high <= 21001231:
-        dates = pd.to_datetime(
-            pd.Series(times).astype("Float64").round().astype("Int64").astype("string"),
-            format="%Y%m%d",
-            errors="coerce",
-        )
-        return as_times(dates) if dates.isna().sum() == np.isnan(times).sum() else times
+    for day in (1, 1e6):
+        if 19000101 * day <= low <= high < 21010000 * day:
+            codes, distinct = pd.factorize(times)
+            form = "%Y%m%d" if day == 1 else "%Y%m%d%H%M%S"
+            dates = pd.to_datetime(np.rint(distinct).astype(np.int64).astype(str), format=form, errors="coerce")
+            if not dates.hasnans:
+                return np.append(as_times(dates), np.nan)[codes]
     if 20_000 <= low <= high <= 80_000 and "date" in str(name).lower():
         return np.round((times - _SPREADSHEET_DAY_OF_1970) * 86400, 3)
-    return next((times / unit for unit in (1e9, 1e6, 1e3) if low > 1e8 * unit), times)
+    # Not the lowest, since 0 often stands for an unknown time.
+    typical = np.nanmedian(times[times != 0]) if low <= 1e11 < high else low
+    return next((times / unit for unit in (1e9, 1e6, 1e3) if typical > 1e8 * unit), times)
+
+
+def _from_days_and_clocks(column: pa.ChunkedArray, style: NumberStyle) -> np.ndarray:
+    """Read the two parts of "31/01/2024 18:00" apart: nearly every cell is different, but few of the parts are."""
+    parts = pc.split_pattern(pc.binary_join_element_wise(column.fill_null(""), "", " "), " ", max_splits=1)
+    days, (clocks, codes) = (
+        _from_dates(pc.list_element(parts, 0), style, None),
+        distinct_cells(pc.list_element(parts, 1)),
+    )
+    wrong = ~matches(clocks, r"(\d\d?:\d\d.*)?")[codes] | (np.isnan(days) & ~matches(clocks, "")[codes])
+    if wrong.any():
+        raise RowError(int(wrong.argmax()), "the time is not a day and a time of day")
+    on_first_day = pa.chunked_array([pc.binary_join_element_wise("1970-01-01", clocks, " ")])
+    return days + _from_dates(on_first_day, style, None)[codes]
 
 
 def _from_dates(column: pa.ChunkedArray, style: NumberStyle, date_format: str | None) -> np.ndarray:
