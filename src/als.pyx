@@ -16,7 +16,7 @@ from vectors cimport (
 )
 
 cdef enum:
-    BATCH = 256  # long rows that go through conjugate gradients together
+    BATCH = 1024  # long rows that go through conjugate gradients together
     LONG_ROW_BYTES = 1 << 18
     CACHE_BYTES = 1 << 21  # an other side smaller than this stays close without help
 
@@ -37,8 +37,9 @@ def half_sweep(
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block
     cdef bint batched = cg_steps and other.shape[0] * width * sizeof(real) > CACHE_BYTES
-    cdef int64_t n_blocks = (8 if batched else 32) * n_threads, batch = min(n_rows, <int64_t>BATCH) if batched else 0
-    cdef Scratch scratch
+    cdef int64_t n_blocks = (4 if batched else 32) * n_threads, batch = min(n_rows, <int64_t>BATCH) if batched else 0
+    cdef Scratch searches, scratch
+    _searches_owner = allocate(&searches, n_threads, (batch + 1) * sizeof(Search))
     _owner = allocate(&scratch, n_threads, sizeof(real) * (
         (batch + 1) * (SEARCH_VECTORS + 1) * width if cg_steps else width + normal_size(width)
     ))
@@ -58,16 +59,16 @@ def half_sweep(
         solve_rows(
             &shared, &indptr[0], block_start(&indptr[0], n_rows, block, n_blocks),
             block_start(&indptr[0], n_rows, block + 1, n_blocks), &row_penalties[0], by_factor, cg_steps, batch,
-            <real*>own_scratch(&scratch),
+            <Search*>own_scratch(&searches), <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
 
 
 cdef void solve_rows(
     const Row* shared, const int64_t* indptr, int64_t first, int64_t last, const real* row_penalties,
-    const real* factor_penalties, int cg_steps, int64_t batch, real* scratch,
+    const real* factor_penalties, int cg_steps, int64_t batch, Search* searches, real* scratch,
 ) noexcept nogil:
-    cdef Search searches[BATCH + 1]  # the first is for a row that goes alone
+    """The first of the `searches` is for a row that goes alone."""
     cdef Row* row
     cdef int64_t u, k, place, n_waiting = 0, rank = shared.entries.rank, width = shared.entries.width
     cdef unsigned mode = flush_subnormals()

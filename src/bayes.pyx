@@ -20,8 +20,7 @@ from vectors cimport (
 cdef enum:
     AHEAD = 12
     LONG_ROW = 2048  # entries
-    BATCH = 512  # long rows that are added up together, if their sums fit in
-    BATCH_BYTES = 1 << 22
+    BATCH_BYTES = 1 << 22  # for the sums of the long rows that are added up together
     STRETCH_BYTES = 1 << 20
     CACHE_BYTES = 1 << 24  # an other side smaller than this stays close without help
 
@@ -75,9 +74,10 @@ def half_sweep(
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block, batch = 0
     if 2 * other.shape[0] * width * sizeof(real) > CACHE_BYTES:
-        batch = min(n_rows, <int64_t>BATCH, <int64_t>(BATCH_BYTES // sizeof(real)) // tally_size(width))
+        batch = min(n_rows, <int64_t>(BATCH_BYTES // sizeof(real)) // tally_size(width))
     cdef int64_t n_blocks = (8 if batch else 32) * n_threads
-    cdef Scratch scratch
+    cdef Scratch tallies, scratch
+    _tallies_owner = allocate(&tallies, n_threads, (batch + 1) * sizeof(Tally))
     _owner = allocate(
         &scratch, n_threads, sizeof(real) * ((N_VECTORS + 1) * width + normal_size(width) + batch * tally_size(width))
     )
@@ -93,7 +93,8 @@ def half_sweep(
     for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
         update_block(
             &job, block_start(&indptr[0], n_rows, block, n_blocks),
-            block_start(&indptr[0], n_rows, block + 1, n_blocks), batch, <real*>own_scratch(&scratch),
+            block_start(&indptr[0], n_rows, block + 1, n_blocks), batch, <Tally*>own_scratch(&tallies),
+            <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
 
@@ -103,8 +104,10 @@ cdef inline int64_t tally_size(int64_t width) noexcept nogil:
     return width + normal_size(width) - panel_size(width)
 
 
-cdef void update_block(const Update* job, int64_t first, int64_t last, int64_t batch, real* scratch) noexcept nogil:
-    cdef Tally tallies[BATCH + 1]  # the first is for a row that goes alone
+cdef void update_block(
+    const Update* job, int64_t first, int64_t last, int64_t batch, Tally* tallies, real* scratch
+) noexcept nogil:
+    """The first of the `tallies` is for a row that goes alone."""
     cdef int64_t place, width = job.entries.width
     cdef real* memory = scratch + N_VECTORS * width
     cdef unsigned mode = flush_subnormals()

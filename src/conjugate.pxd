@@ -17,7 +17,7 @@ cdef enum:  # a search's vectors, in the order in which they lie
 
 cdef enum:
     AHEAD = 16
-    STRETCH_BYTES = 1 << 18  # of the other side: what a batch of rows works through while it is in the cache
+    STRETCH_BYTES = 1 << 19  # of the other side: what a batch of rows works through while it is in the cache
 
 
 cdef struct Search:

@@ -11,8 +11,9 @@ from mcfast._kernels.padding import bits
 from mcfast.data.sparse import standardize
 from mcfast.models.problem import Problem
 
-# Threads meet at a barrier after each round of cells, so cells must not be tiny; small bands stay in the cache.
-_CELL_ENTRIES, _MAX_BANDS = 32_000, 64
+# Threads meet at a barrier after each round of cells, so cells must not be tiny. Every round reads all factors from
+# memory, so more bands make an epoch slower, though they would let more threads take part.
+_CELL_ENTRIES, _MAX_BANDS = 32_000, 16
 # Shuffling only this many neighbours keeps their few users in the first-level cache, and the steps independent.
 _WINDOW = 1024
 
