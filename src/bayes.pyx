@@ -79,7 +79,7 @@ def half_sweep(
     cdef Scratch tallies, scratch
     _tallies_owner = allocate(&tallies, n_threads, (batch + 1) * sizeof(Tally))
     _owner = allocate(
-        &scratch, n_threads, sizeof(real) * ((N_VECTORS + 1) * width + normal_size(width) + batch * tally_size(width))
+        &scratch, n_threads, sizeof(real) * (N_VECTORS * width + (batch + 1) * tally_size(width) + panel_size(width))
     )
     cdef Update job = Update(
         Entries(
@@ -100,7 +100,7 @@ def half_sweep(
 
 
 cdef inline int64_t tally_size(int64_t width) noexcept nogil:
-    """The values of a waiting row, which borrows its panel."""
+    """How many values a row needs, apart from the panel that all share."""
     return width + normal_size(width) - panel_size(width)
 
 
@@ -110,12 +110,13 @@ cdef void update_block(
     """The first of the `tallies` is for a row that goes alone."""
     cdef int64_t place, width = job.entries.width
     cdef real* memory = scratch + N_VECTORS * width
+    cdef real* panel = memory + (batch + 1) * tally_size(width)
     cdef unsigned mode = flush_subnormals()
     for place in range(batch + 1):
         tallies[place].variance_sums = memory
         place_normal(&tallies[place].normal, memory + width, width)
-        tallies[place].normal.panel = tallies[0].normal.panel
-        memory += tally_size(width) + (0 if place else panel_size(width))
+        tallies[place].normal.panel = panel
+        memory += tally_size(width)
     if width == LINE:
         update_rows(job, first, last, tallies, batch, scratch, LINE)
     elif width == 2 * LINE:
