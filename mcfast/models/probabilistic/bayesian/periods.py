@@ -1,0 +1,83 @@
+"""Effects that last for a period: from a user's burst of ratings in one second, through the mood of a day, to an
+item's or everybody's standing over months."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mcfast.data.blockwise import blockwise, factorize, look_up
+from mcfast.data.sparse import SparseRows
+
+_DAY = 86_400
+_USER_PERIODS = (1, 300, _DAY, 30 * _DAY)  # in seconds
+_ITEM_PERIODS_A_SPAN, _SHARED_PERIODS_A_SPAN = 8, 32
+_LEAST_SHARING = 0.02  # of the entries must share a period with another, or its effects are mere noise
+_MAX_PERIODS = 2**30
+
+
+def _widths(times: np.ndarray) -> list[tuple[str, float]]:
+    """(whose, how long) for each kind of period."""
+    latest, span = np.nanmax(times), np.nanmax(times) - np.nanmin(times)
+    if not span > 0:
+        return []
+    # Dates and Unix times (in seconds down to nanoseconds) follow the calendar; any other clock, its own span.
+    second = next((1000.0**k for k in range(4) if 1e7 < abs(latest) / 1000.0**k < 1e10), None)
+    whole = np.all(np.isnan(times) | (times == np.rint(times)))
+    own = [second * period for period in _USER_PERIODS] if second else [1.0] * int(whole) + [span / 256, span / 16]
+    widths = [("user", width) for width in own] + [("item", span / _ITEM_PERIODS_A_SPAN)]
+    return [*widths, ("all", span / _SHARED_PERIODS_A_SPAN)]
+
+
+@blockwise()
+def period_keys(term: dict[str, Any], serials: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """One integer for each (owner, period); -1 where the time or the owner is unknown."""
+    periods = np.floor(np.minimum(times, term["lasts_until"]) / term["width"]) - term["first_period"]
+    valid = (periods >= 0) & (periods < 4 * _MAX_PERIODS) & (serials > 0)
+    return np.where(valid, (serials.astype(np.int64) << 32) + np.where(valid, periods, 0).astype(np.int64), -1)
+
+
+class Periods:
+    """One kind of period: an effect for each, Gaussian around zero with a learned variance."""
+
+    def __init__(self, entries: SparseRows, times: np.ndarray, owner: str, width: float) -> None:
+        # What holds for everybody or for an item is taken to last; a user's mood is not.
+        lasts_until = np.inf if owner == "user" else float(np.nanmax(times))
+        self.term: dict[str, Any] = {"owner": owner, "width": width, "lasts_until": lasts_until}
+        self.term["first_period"] = float(np.floor(np.nanmin(times) / width))
+        positions = entries.rows() if owner == "user" else entries.indices * (owner == "item")
+        codes, self.keys = factorize(period_keys(self.term, positions + 1, times))
+        # As a matrix whose columns are the periods, sums over periods are the usual kernels'.
+        self.membership = replace(entries, indices=codes.astype(np.int32), n_columns=len(self.keys))
+        self.weights = np.where(self.keys < 0, 0, self.membership.column_sums(entries.weights)).astype(np.float32)
+        self.effects = np.zeros(len(self.keys), entries.values.dtype)
+        self.variance, self.doubt = 0.02, 0.0
+
+    def is_worth_learning(self) -> bool:
+        return int(np.count_nonzero(self.weights)) < (1 - _LEAST_SHARING) * len(self.membership)
+
+    def learn(self, residuals: np.ndarray, noise: float, n_jobs: int | None) -> None:
+        """Refit the effects, and keep `residuals` up to date."""
+        weights = self.membership.weights
+        sums = self.membership.column_sums(residuals if weights is None else residuals * weights, n_jobs=n_jobs)
+        sums = (sums + self.weights * self.effects) * (self.weights > 0)
+        for _ in range(2):  # MacKay's update
+            inverse = 1 / (self.weights + noise / self.variance)
+            effects, determined = sums * inverse, self.weights @ inverse
+            self.variance = max(effects @ effects / (determined + 1e-9), 1e-8)
+        self.doubt = float(noise * determined / len(residuals))
+        residuals -= look_up((effects - self.effects).astype(residuals.dtype), self.membership.indices)
+        self.effects[:] = effects
+
+    def saved(self) -> dict[str, Any]:
+        order = np.argsort(self.keys)
+        learned = {"keys": self.keys[order], "effects": self.effects[order].astype(np.float32)}
+        return self.term | learned | {"variance": float(self.variance), "doubt": float(self.doubt)}
+
+
+def periods_to_learn(entries: SparseRows, times: np.ndarray) -> list[Periods]:
+    span = np.nanmax(times) - np.nanmin(times)
+    kinds = (Periods(entries, times, owner, width) for owner, width in _widths(times) if span < _MAX_PERIODS * width)
+    return [periods for periods in kinds if periods.is_worth_learning()]
