@@ -12,6 +12,7 @@ import click
 
 from mcfast.cli import about, compare, complete, demo, fit, links, lists, use
 from mcfast.cli.messages import describe_error, say
+from mcfast.cli.startup import trim_overheads
 
 COMMANDS = [
     fit.fit,
@@ -51,6 +52,8 @@ def cli() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0, with 1 and one line for bad input, or with 2 and one line for bad usage."""
+    if arguments is None:
+        trim_overheads()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {describe_error(message)}")

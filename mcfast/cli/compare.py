@@ -4,11 +4,17 @@ from typing import Any
 
 import click
 
-from mcfast.cli.fit import summary
-from mcfast.cli.messages import say
-from mcfast.cli.options import INPUT_FILE, ratings_options
-from mcfast.cli.output import check_output, show, table_output
-from mcfast.cli.use import unknown_option
+from mcfast._atomic import atomic_write
+from mcfast.cli.messages import say, summary
+from mcfast.cli.options import (
+    INPUT_FILE,
+    include_seen_option,
+    ratings_options,
+    scored_length_option,
+    threshold_option,
+    unknown_option,
+)
+from mcfast.cli.output import check_file_output, check_output, show, table_output
 
 _EXAMPLES = """\b
 Examples:
@@ -33,10 +39,10 @@ Examples:
     help="Test on random ratings, random ones of each user, each user's last, or the latest of all.",
 )
 @click.option("--folds", type=click.IntRange(2), help="Average over this many folds.")
-@click.option("-n", type=click.IntRange(1), help="Also score each user's list of this length.")
-@click.option("--threshold", type=float, help="The least value that makes a test item a hit.  [default: any]")
+@scored_length_option
+@threshold_option
 @click.option("--metric", metavar="NAME", help="What to sort by.  [default: rmse; ndcg for counts]")
-@click.option("--include-seen", is_flag=True, help="Let the lists hold items that a user has rated.")
+@include_seen_option
 @click.option("--random-state", type=click.IntRange(0), default=0, help="The seed of the split.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Also draw the result: .png, .svg or .pdf.")
 @unknown_option
@@ -51,36 +57,38 @@ def compare(
     plot: str | None,
     output: str | None,
     reading: dict[str, Any],
-    **options: Any,
+    **settings: Any,
 ) -> None:
     """Compare the accuracy and speed of models on a file of ratings.
 
     Each is fitted to the same part of RATINGS and tested on the rest. The best comes first.
     """
     import mcfast
-    from mcfast.evaluation.plots import pyplot
     from mcfast.models import model_class
 
-    check_output(output, ratings_file, test, table=True)
+    check_output(output, ratings_file, test)
     if plot is not None:
+        from mcfast.evaluation.plots import pyplot
+
         if not plot.lower().endswith((".png", ".svg", ".pdf")):
             raise click.UsageError(f"the plot {plot} must end in .png, .svg or .pdf")
-        check_output(plot, ratings_file, test)
+        check_file_output(plot, ratings_file, test)
         pyplot().switch_backend("agg")
     names = [name.strip() for listed in models for name in listed.split(",")]
     kinds = {model_class(name).input_kind for name in names} if names != ["all"] else set()
     ratings = mcfast.read_ratings(ratings_file, **{"kind": "counts" if kinds == {"counts"} else None, **reading})
     if test is not None:
         kind = "counts" if ratings.kind == "counts" else None
-        options["test"] = mcfast.read_ratings(test, like=ratings, **{"kind": kind, **reading})
+        settings["test"] = mcfast.read_ratings(test, like=ratings, **{"kind": kind, **reading})
     if test_size is not None:
-        options["test_size"] = int(test_size) if test_size >= 1 and test_size.is_integer() else test_size
+        settings["test_size"] = int(test_size) if test_size >= 1 and test_size.is_integer() else test_size
     table = mcfast.compare(
-        ratings, "all" if names == ["all"] else names or None, exclude_seen=not include_seen, **options
+        ratings, "all" if names == ["all"] else names or None, exclude_seen=not include_seen, **settings
     )
     say(f"Compared {len(table)} models on {summary(ratings)}.")
     show(table, output)
     if plot is not None:
-        figure = mcfast.plot_comparison(table, options["metric"]).figure
-        figure.savefig(plot)
+        figure = mcfast.plot_comparison(table, settings["metric"]).figure
+        with atomic_write(plot) as stream:
+            figure.savefig(stream, format=plot[-3:].lower())
         pyplot().close(figure)

@@ -30,7 +30,7 @@ def complete(
     """
     import mcfast
 
-    check_output(output, table_file, table=True)
+    check_output(output, table_file)
     table = mcfast.read_table(table_file, **reading)
     filled = mcfast.complete(table, model, **parameters)
     show(filled, output)

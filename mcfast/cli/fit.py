@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from mcfast.cli.messages import say
+from mcfast.cli.messages import say, summary
 from mcfast.cli.models import ModelCommand
 from mcfast.cli.options import INPUT_FILE, ratings_options
-from mcfast.cli.output import check_output
+from mcfast.cli.output import check_file_output
 
 _EXAMPLES = """\b
 Examples:
@@ -43,12 +43,10 @@ def fit(
     import mcfast
     from mcfast.models import model_class
 
-    if output == "-":
-        raise click.UsageError("a model is saved to a file: give its name with -o")
     if scheduler is not None:
         return _fit_on_cluster(ratings_file, output, scheduler, model, reading | parameters)
     INPUT_FILE(ratings_file)
-    check_output(output, ratings_file)
+    check_file_output(output, ratings_file)
     kind = model and model_class(model).input_kind
     ratings = mcfast.read_ratings(ratings_file, **{"kind": kind, **reading})
     start = time.perf_counter()
@@ -64,14 +62,9 @@ def _fit_on_cluster(path: str, output: str, scheduler: str, model: str | None, o
     from mcfast.distributed import fit_with_summary
     from mcfast.distributed.files import find_files
 
-    check_output(output, *map(str, find_files(path)))
+    check_file_output(output, *map(str, find_files(path)))
     start = time.perf_counter()
     fitted, ratings = fit_with_summary(path, model, scheduler, **options)
     say(f"Fitted {type(fitted).__name__} to {summary(ratings)} in {time.perf_counter() - start:.2f} s.")
     fitted.save(output)
     say(f"Saved {output}, without the training data.")
-
-
-def summary(ratings: Any) -> str:
-    dropped = f" ({ratings.n_dropped:,} incomplete rows left out)" if ratings.n_dropped else ""
-    return f"{len(ratings):,} {ratings.kind} of {ratings.n_items:,} items by {ratings.n_users:,} users{dropped}"

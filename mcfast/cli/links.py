@@ -1,10 +1,10 @@
-"""The `links` command."""
+"""`mcfast links`."""
 
 from typing import Any
 
 import click
 
-from mcfast.cli.options import INPUT_FILE, file_options
+from mcfast.cli.options import INPUT_FILE, file_options, length_option
 from mcfast.cli.output import check_output, show, table_output
 
 
@@ -19,7 +19,7 @@ Examples:
 @click.argument("known", metavar="LINKS", type=INPUT_FILE)
 @click.argument("row_similarity", type=INPUT_FILE)
 @click.argument("column_similarity", type=INPUT_FILE)
-@click.option("-n", type=click.IntRange(1), default=10, show_default=True, help="The length of each list.")
+@length_option
 @click.option(
     "--per",
     type=click.Choice(["row", "column", "all"], case_sensitive=False),
@@ -58,7 +58,7 @@ def links(
     from mcfast.applications.links import cross_validate_links, rank_links
     from mcfast.applications.links.files import read_network
 
-    check_output(output, known, row_similarity, column_similarity, table=True)
+    check_output(output, known, row_similarity, column_similarity)
     network = read_network(known, row_similarity, column_similarity, **reading)
     if cross_validate:
         show(pd.DataFrame([cross_validate_links(*network, method, hold_out=cross_validate)]), output)

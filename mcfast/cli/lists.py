@@ -7,24 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcfast.cli.options import INPUT_FILE, ratings_options
-from mcfast.cli.output import check_output, show, table_output
-from mcfast.cli.use import (
+from mcfast.cli.options import (
+    INPUT_FILE,
     diversity_option,
+    include_seen_option,
+    length_option,
     model_argument,
     novelty_option,
-    reads_counts,
-    report_unknown,
-    typed_ids,
+    ratings_options,
     unknown_option,
 )
+from mcfast.cli.output import check_output, show, table_output
+from mcfast.cli.saved import reads_counts, report_unknown, typed_ids
 
 if TYPE_CHECKING:
     from mcfast.models.base import Model
 
-length_option = click.option(
-    "-n", type=click.IntRange(1), default=10, show_default=True, help="The length of each list."
-)
 among_option = click.option(
     "--among", type=INPUT_FILE, metavar="FILE", help="Choose among the items in this file alone."
 )
@@ -57,7 +55,7 @@ Examples:
 @exclude_option
 @diversity_option
 @novelty_option
-@click.option("--include-seen", is_flag=True, help="Also list the items that a user has rated.")
+@include_seen_option
 @unknown_option
 @table_output
 @ratings_options
@@ -87,18 +85,18 @@ def recommend(
         raise click.UsageError("give either --user, for those whom the model knows, or --history")
     if reading and not history:
         raise click.UsageError("the options for reading a file apply only to --history")
-    check_output(output, model_file, history, among, table=True)
+    check_output(output, model_file, history, among)
     model = mcfast.load(model_file)
-    options = _filters(model, "item", among, exclude)
-    options |= {"diversity": diversity, "novelty": novelty, "exclude_seen": not include_seen}
+    choices = _filters(model, "item", among, exclude)
+    choices |= {"diversity": diversity, "novelty": novelty, "exclude_seen": not include_seen}
     if history:
         rated = read_history(history, model, reads_counts(model), **reading)
         lists = model.recommend_for(
-            rated, n, unknown={None: "warn", "raise": "raise"}.get(unknown, "ignore"), **options
+            rated, n, unknown={None: "warn", "raise": "raise"}.get(unknown, "ignore"), **choices
         )
     else:
         ids = typed_ids(model, "user", users) if users else None
-        lists = model.recommend(ids, n, unknown=unknown or "baseline", **options)
+        lists = model.recommend(ids, n, unknown=unknown or "baseline", **choices)
         if ids is not None and unknown is None:
             report_unknown(model, "user", ids)
     show(lists, output)
@@ -136,7 +134,7 @@ def similar(
 
     if users and (items or among):
         raise click.UsageError("--user lists users, and so goes with neither --item nor --among")
-    check_output(output, model_file, among, table=True)
+    check_output(output, model_file, among)
     model = mcfast.load(model_file)
     side, find = ("user", model.similar_users) if users else ("item", model.similar_items)
     ids = typed_ids(model, side, users or items) if users or items else None

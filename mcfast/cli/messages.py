@@ -1,6 +1,7 @@
 """Notes and errors. They go to standard error, one line each, so that standard output holds only the result."""
 
 import re
+from typing import Any
 
 import click
 
@@ -16,7 +17,9 @@ _FLAGS = {
     "allow_training_pairs=True": "--allow-training-pairs",
 }
 _WITH_VALUE = (
-    "kind duplicates missing_ids scale encoding sep skip_rows decimal missing date_format sheet member unknown"
+    *("kind", "duplicates", "missing_ids", "scale", "text", "index"),
+    *("encoding", "sep", "skip_rows", "decimal", "missing", "date_format", "sheet", "member"),
+    *("unknown", "test", "folds", "test_size", "by", "threshold"),
 )
 # Quoted text comes first and is left alone: it may be the user's own.
 _KEYWORD = re.compile(r"""(?<!\w)'[^']*'|\b(?P<name>[a-z_]+)=(?P<value>"[^"]*"|True|False|\d+|'[^']*')?""")
@@ -46,6 +49,11 @@ def _as_option(match: re.Match[str]) -> str:
         return f"-n {value}".strip()
     if name in _COLUMNS:
         return f"--{name}-column {value}".strip()
-    if name in (*_WITH_VALUE.split(), "text", "index", "test", "folds", "test_size", "by", "threshold"):
+    if name in _WITH_VALUE:
         return f"--{name.replace('_', '-')} {match['value'] if value in ('.', ',') else value}".strip()
     return match[0]
+
+
+def summary(ratings: Any) -> str:
+    dropped = f" ({ratings.n_dropped:,} incomplete rows left out)" if ratings.n_dropped else ""
+    return f"{len(ratings):,} {ratings.kind} of {ratings.n_items:,} items by {ratings.n_users:,} users{dropped}"

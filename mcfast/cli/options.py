@@ -1,4 +1,4 @@
-"""Options that several commands share. Each group reaches its command as one dict of the options that were given."""
+"""Options that several commands share. Those for reading a file reach a command as one dict of the ones given."""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +9,26 @@ import click
 Function = Callable[..., Any]
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False)
+_SHARE = click.FloatRange(0, 1)
+
+model_argument = click.argument("model_file", metavar="MODEL", type=INPUT_FILE)
+unknown_option = click.option(
+    "--unknown",
+    type=click.Choice(["baseline", "nan", "raise"]),
+    help="For an id that the model has not met: fall back on what is known, give no result, or stop.",
+)
+diversity_option = click.option("--diversity", type=_SHARE, default=0.0, help="Favour items unlike each other.")
+novelty_option = click.option("--novelty", type=_SHARE, default=0.0, help="Favour items that few users have.")
+length_option = click.option(
+    "-n", type=click.IntRange(1), default=10, show_default=True, help="The length of each list."
+)
+scored_length_option = click.option("-n", type=click.IntRange(1), help="Also score each user's list of this length.")
+threshold_option = click.option(
+    "--threshold", type=float, help="The least value that makes a test item a hit.  [default: any]"
+)
+include_seen_option = click.option(
+    "--include-seen", is_flag=True, help="Let the lists hold items that a user has rated."
+)
 
 
 class Column(click.ParamType):

@@ -24,14 +24,19 @@ table_output = click.option(
 )
 
 
-def check_output(output: str | None, *inputs: str | None, table: bool = False) -> None:
-    """Call this before the work, so that a slip in the output's name costs no time and no data."""
-    if output is None or output == "-":
-        return
-    if table:
+def check_output(output: str | None, *inputs: str | None) -> None:
+    """Call this before the work, so that a slip in the name of a table's file costs no time and no data."""
+    if output is not None and output != "-":
         from mcfast.data.files.writing import check_ending
 
         check_ending(output)
+        check_file_output(output, *inputs)
+
+
+def check_file_output(output: str, *inputs: str | None) -> None:
+    """The same for a model or a plot."""
+    if output == "-":
+        raise click.UsageError("this result is saved to a file: give its name with -o")
     target = Path(output).expanduser()
     if target.is_file() and any(path and target.samefile(path) for path in inputs):
         raise click.UsageError(f"the output {output} is also an input, and would be overwritten: choose another name")

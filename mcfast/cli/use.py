@@ -1,55 +1,24 @@
 """The commands that use a saved model: `predict`, `evaluate` and `update`."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from mcfast.cli.fit import summary
-from mcfast.cli.messages import say
-from mcfast.cli.options import INPUT_FILE, pairs_options, ratings_options
-from mcfast.cli.output import check_output, show, table_output
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from mcfast.models.base import Model
-
-model_argument = click.argument("model_file", metavar="MODEL", type=INPUT_FILE)
-unknown_option = click.option(
-    "--unknown",
-    type=click.Choice(["baseline", "nan", "raise"]),
-    help="For an id that the model has not met: fall back on what is known, give no result, or stop.",
+from mcfast.cli.messages import say, summary
+from mcfast.cli.options import (
+    INPUT_FILE,
+    diversity_option,
+    include_seen_option,
+    model_argument,
+    novelty_option,
+    pairs_options,
+    ratings_options,
+    scored_length_option,
+    threshold_option,
+    unknown_option,
 )
-_SHARE = click.FloatRange(0, 1)
-diversity_option = click.option("--diversity", type=_SHARE, default=0.0, help="Favour items unlike each other.")
-novelty_option = click.option("--novelty", type=_SHARE, default=0.0, help="Favour items that few users have.")
-
-
-def reads_counts(model: Model) -> bool:
-    return model.input_kind == "counts" or model._holds_counts()
-
-
-def typed_ids(model: Model, side: str, texts: Sequence[str]) -> np.ndarray:
-    """Users or items from the shell, in the model's type of id."""
-    from mcfast.data.files.ids import ids_like
-
-    return ids_like(list(texts), getattr(model, f"{side}_ids_"))
-
-
-def report_unknown(model: Model, side: str, ids: Any) -> None:
-    """A mistyped id gets a plausible answer from the fallback, so say when that happens."""
-    import numpy as np
-    import pandas as pd
-
-    distinct = np.asarray(pd.unique(ids))
-    unknown = distinct[getattr(model.fitted, f"{side}_index").look_up(distinct, side) < 0]
-    if len(unknown):
-        shown = ", ".join(map(repr, unknown[:3].tolist())) + (", ..." if len(unknown) > 3 else "")
-        count = f"{len(unknown):,} {side}s" if len(unknown) > 1 else f"this {side}"
-        say(f"Warning: the model has not met {count}, and falls back on averages: {shown}")
+from mcfast.cli.output import check_file_output, check_output, show, table_output
+from mcfast.cli.saved import reads_counts, report_unknown, typed_ids
 
 
 @click.command(
@@ -86,7 +55,7 @@ def predict(
 
     if (users or items) if pairs_file else not (users and items):
         raise click.UsageError("give either a file of pairs, or both --user and --item")
-    check_output(output, model_file, pairs_file, table=True)
+    check_output(output, model_file, pairs_file)
     model = mcfast.load(model_file)
     if pairs_file:
         pairs = mcfast.read_pairs(pairs_file, like=model, **reading)
@@ -109,9 +78,9 @@ Examples:
 )
 @model_argument
 @click.argument("test_file", metavar="TEST", type=INPUT_FILE)
-@click.option("-n", type=click.IntRange(1), help="Also score each user's list of this length.")
-@click.option("--threshold", type=float, help="The least value that makes a test item a hit.  [default: any]")
-@click.option("--include-seen", is_flag=True, help="Let the lists hold items that a user has rated.")
+@scored_length_option
+@threshold_option
+@include_seen_option
 @diversity_option
 @novelty_option
 @click.option("--allow-training-pairs", is_flag=True, help="Score pairs that the model was fitted to.")
@@ -139,7 +108,7 @@ def evaluate(
 
     import mcfast
 
-    check_output(output, model_file, test_file, table=True)
+    check_output(output, model_file, test_file)
     model = mcfast.load(model_file)
     kind = "counts" if reads_counts(model) else None
     test = mcfast.read_ratings(test_file, like=model, **{"kind": kind, **reading})
@@ -176,9 +145,7 @@ def update(model_file: str, ratings_file: str, output: str, reading: dict[str, A
     """
     import mcfast
 
-    if output == "-":
-        raise click.UsageError("a model is saved to a file: give its name with -o")
-    check_output(output, ratings_file)
+    check_file_output(output, ratings_file)
     model = mcfast.load(model_file)
     kind = "counts" if model._holds_counts() else None
     new = mcfast.read_ratings(ratings_file, like=model, **{"kind": kind, **reading})

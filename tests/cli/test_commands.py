@@ -125,6 +125,8 @@ def test_a_terminal_gets_a_table(run, monkeypatch):
         ("fit ratings.csv -o out --model nope", "ALS"),
         ("fit ratings.csv -o out --model baseline --rank 3", "no parameter 'rank'"),
         ("fit ratings.csv -o out --rank many", "rank must be"),
+        ("fit bad.csv -o out --model als --rank many", "rank must be"),
+        ("fit ratings.csv -o -", "saved to a file"),
         ("fit ratings.csv -o out --rnak 3", "--rank"),
         ("recommend ratings.csv -o out", "ratings.csv"),
         ("recommend m.mcfast -o m.mcfast", "also an input"),
@@ -159,6 +161,20 @@ def test_help_imports_nothing_heavy():
     result = python("-X", "importtime", "-m", "mcfast", "--help", stdout=subprocess.PIPE)
     assert "recommend" in result.stdout
     assert not {"numpy", "pandas", "sklearn"} & set(result.stderr.split())
+
+
+def test_scipy_stats_is_imported_only_once_it_is_used():
+    program = """
+import sys
+from mcfast.cli.startup import trim_overheads
+trim_overheads()
+import scipy.stats, sklearn.base
+assert "scipy.stats.distributions" not in sys.modules
+from scipy.stats.distributions import norm
+from scipy.stats import rankdata
+print(scipy.stats.mode([1, 2, 2]).mode, norm.cdf(0), *rankdata([5, 3]))
+"""
+    assert python("-c", program, stdout=subprocess.PIPE).stdout.split() == ["2", "0.5", "2.0", "1.0"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe in another way")
