@@ -42,7 +42,7 @@ def _filters(model: Model, side: str, among: str | None, exclude: Sequence[str])
     epilog="""\b
 Examples:
   mcfast recommend films.mcfast --user 1 -n 10
-  mcfast recommend films.mcfast --user ann --user bob --among in-stock.csv
+  mcfast recommend films.mcfast --user 1 --user 2 --among in-stock.csv
   mcfast recommend films.mcfast --history mine.csv --diversity 0.3
   mcfast recommend films.mcfast -n 20 -o everyone.csv
 """
@@ -106,7 +106,7 @@ def recommend(
     epilog="""\b
 Examples:
   mcfast similar films.mcfast --item 260 -n 5
-  mcfast similar films.mcfast --user ann
+  mcfast similar films.mcfast --user 1
   mcfast similar films.mcfast -o neighbours.csv
 """
 )

@@ -1,0 +1,112 @@
+"""The command line.
+
+The wall time of `python -m mcfast` in a new process, from CSV files to a file, imports included. The tiny input is
+3,000 ratings, and the usual one the large matrix: 9 million to fit and a million to predict. `complete` gets tables of
+100 x 10 and 100,000 x 100 with a fifth of the cells empty, and `links` networks of 30 x 20 and 600 x 400. Tiny inputs
+get the best of three runs, and the others one run.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import mcfast
+from bench import data
+from bench.contestants import Ours
+from bench.environments import ROOT
+from bench.jobs import job
+from bench.jobs.scaling import stars
+from bench.rows import Row, duration
+from bench.worker import Entries, Result, Split, best_time
+
+ON_RATINGS = {
+    "`fit`": "fit train.csv -o model",
+    "`predict`": "predict model test.csv -o out.csv",
+    "`recommend`, one user": "recommend model --user 1",
+    "`recommend`, all users": "recommend model -o out.csv",
+}
+OTHERS = {
+    "`fit --model als`": "fit train.csv -o als --model als",
+    "`recommend --history`": "recommend model --history mine.csv",
+    "`similar`, all items": "similar model -o out.csv",
+    "`evaluate`": "evaluate model test.csv",
+    "`update`, 100 ratings": "update model new.csv -o newer",
+    "`info`, of a model": "info model",
+    "`compare --model baseline,als,sgd`": "compare train.csv --model baseline,als,sgd",
+    "`complete`": "complete table.csv -o out.csv",
+    "`links`": "links links.csv rows.csv columns.csv -o out.csv",
+}
+
+
+def write_ratings(folder: Path, train: Entries, test: Entries) -> None:
+    for name, entries in (("train", train), ("test", test)):
+        frame = pd.DataFrame(dict(zip(("user", "item", "rating"), entries, strict=True)), copy=False)
+        mcfast.write_table(frame, folder / f"{name}.csv")
+    mcfast.write_table(frame[:100], folder / "new.csv")
+    mcfast.write_table(frame[:20].groupby("item", as_index=False)["rating"].first(), folder / "mine.csv")
+
+
+def write_tables(folder: Path, table_shape: tuple[int, int], network_shape: tuple[int, int]) -> None:
+    rng = np.random.default_rng(0)
+    table = rng.normal(rng.normal(size=(table_shape[0], 5)) @ rng.normal(size=(5, table_shape[1]))).round(3)
+    table[rng.random(table_shape) < 0.2] = np.nan
+    mcfast.write_table(pd.DataFrame(table).add_prefix("x"), folder / "table.csv")
+    places = {side: pd.Series(rng.random(n)).add_prefix(side) for side, n in zip("rc", network_shape, strict=True)}
+    for name, sides in {"rows": "rr", "columns": "cc", "links": "rc"}.items():
+        left, right = (places[side] for side in sides)
+        near = np.exp(-20 * np.abs(np.subtract.outer(left.to_numpy(), right.to_numpy())))
+        cells = 1 * (3 * rng.random(near.shape) < near) if name == "links" else near
+        mcfast.write_table(pd.DataFrame(cells, left.index, right.index), folder / f"{name}.csv")
+
+
+def time_commands(folder: Path, lines: dict[str, str], repeats: int) -> Result:
+    # An installed package has its bytecode, so the first run may write it, though not into the checkout.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
+    environment["PYTHONPYCACHEPREFIX"] = str(data.CACHE / "bytecode")
+
+    def run(line: str) -> None:
+        command = [sys.executable, "-m", "mcfast", *line.split()]
+        subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+
+    run("fit test.csv -o model --model baseline")
+    return {name: best_time(lambda line=line: run(line), repeats)[1] for name, line in lines.items()}
+
+
+def every_command(split: Split, tiny: bool) -> Result:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if tiny:
+            train, test = zip(*(np.split(array, [3000]) for array in stars((100, 100), 3300)), strict=True)
+            write_ratings(folder, Entries(*train), Entries(*test))
+            write_tables(folder, (100, 10), (30, 20))
+        else:
+            write_ratings(folder, split.train, split.test)
+            write_tables(folder, (100_000, 100), (600, 400))
+        return time_commands(folder, ON_RATINGS | OTHERS, repeats=3 if tiny else 1)
+
+
+def main_commands(split: Split) -> Result:
+    with tempfile.TemporaryDirectory() as name:
+        write_ratings(Path(name), split.train, split.test)
+        return time_commands(Path(name), ON_RATINGS, repeats=1)
+
+
+@job
+def commands_usual() -> Iterator[Row]:
+    """Every command on a tiny input and a usual one."""
+    sizes = Ours(every_command, data.large()).results([{"tiny": True}, {"tiny": False}])
+    for name in sizes[0]:
+        yield Row(f"{name}: tiny, usual", mcfast=", ".join(duration({"seconds": size[name]}) for size in sizes))
+
+
+@job
+def commands_huge() -> Iterator[Row]:
+    """`fit` on 99 million ratings, `predict` on 11 million, and `recommend`."""
+    for name, seconds in Ours(main_commands, data.huge()).results([{}])[0].items():
+        yield Row(f"{name}: 99 million ratings", mcfast=duration({"seconds": seconds}))
