@@ -69,6 +69,7 @@ def time_commands(folder: Path, lines: dict[str, str], repeats: int) -> Result:
     # An installed package has its bytecode, so the first run may write it, though not into the checkout.
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
     environment["PYTHONPYCACHEPREFIX"] = str(data.CACHE / "bytecode")
+    environment.pop("OPENBLAS_NUM_THREADS", None)  # the worker's own setting, which a user would not have
 
     def run(line: str) -> None:
         command = [sys.executable, "-m", "mcfast", *line.split()]
