@@ -162,3 +162,11 @@ def test_auto_recovers_a_noiseless_matrix(name, options, dtype):
     whole, table = low_rank((80, 60), 2)
     found = mcfast.fit(table, name, biases=False, dtype=dtype, **options).to_dense()
     assert np.linalg.norm(found - whole) < 2e-3 * np.linalg.norm(whole)
+
+
+def test_a_path_that_cannot_match_the_mean_is_left():
+    rng = np.random.default_rng(0)
+    cells = np.unique(rng.integers(0, 1500, (4000, 2)), axis=0)
+    with pytest.warns(ConvergenceWarning, match="as well as their mean"):
+        model = SoftImpute(biases=False).fit(Ratings(*cells.T, rng.normal(7, 1, len(cells))))
+    assert model.path_["validation_rmse"].is_monotonic_decreasing

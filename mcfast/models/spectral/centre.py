@@ -6,7 +6,6 @@ rating, so on noisy data they work on what this matrix leaves.
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -31,10 +30,10 @@ class Centre:
         errors = residuals(replace(entries, weights=None), left, right, problem.n_jobs)[0]
         residual = float(np.linalg.norm(errors)) / norm_of(entries)
         self.alone = Iterate(left, right, residual, residual)
-        # In the gaps, by generalised cross-validation: `noise` allows for the fitted parameters once.
-        fitted_error = math.sqrt(np.mean(errors**2))
-        self.expected_error = max(biases.noise / (fitted_error or math.inf), fitted_error)
+        # The biases' effective number of parameters, as a share of the entries: `noise` allows for them.
+        self.used_share = max(1 - float(np.mean(errors**2)) / biases.noise, 0.0)
         self.rest = replace(problem, source=entries.with_values(errors * problem.unit), keep=None)
+        self.zero = Iterate(left[:, :0], right[:, :0], 1.0, 1.0)  # of the rest
         self.rest_rank = None if rank is None else rank - self.alone.rank  # what the cap leaves
 
     def plus(self, rest: Iterate) -> Iterate:

@@ -29,7 +29,7 @@ from mcfast.models.ridge import fold_in
 from mcfast.models.spectral.alternating import alternating_steps
 from mcfast.models.spectral.iterate import NO_FORM
 from mcfast.models.spectral.objective import Certificate, Objective, Point, Step
-from mcfast.models.spectral.path import choose_reg
+from mcfast.models.spectral.path import Choice, choose_reg
 
 _ROUGH_TOL, _ROUGH_STEPS = 0.02, 100  # for the penalties along the path
 _PATH_GROWTH = 4  # the most by which the rank is multiplied from one penalty to the next
@@ -120,7 +120,7 @@ class NuclearNormModel(Model):
     def _solve(self, ratings: Ratings) -> Fit:
         problem, seed = self._problem(ratings), draw_seed(self.random_state)
         objective, unit = self._objective(problem, seed), problem.unit
-        start, reg, path = self._start(objective, self._warm_form(ratings), seed)
+        start, reg, path, hopeless = self._start(objective, self._warm_form(ratings), seed)
         shrink = self._shrinkage(start, self.svd)
         run = Run(reg, shrink, self.tol, self.gap)
         loop = replace(self._loop(), tol=math.inf)  # `Run` decides where it may stop
@@ -129,6 +129,9 @@ class NuclearNormModel(Model):
         if self.gap is not None and certificate.gap > self.gap:
             cause = f"rank={self.rank} caps the solution" if shrink.capped else f"max_iter={self.max_iter} was reached"
             fit.converged, fit.shortfall = False, f"the gap is {certificate.gap:.2g}, because {cause}"
+        if hopeless:
+            fit.converged = False
+            fit.shortfall = "without biases, no penalty predicts entries this sparse as well as their mean does"
         fit.form = run.point.form()
         if not self._has_rating_biases():
             fit.form.use_average_for_unknown(problem.user_weights, problem.item_weights)
@@ -146,8 +149,8 @@ class NuclearNormModel(Model):
         }
         return fit
 
-    def _start(self, objective: Objective, warm: Form | None, seed: int) -> tuple[Point, float, list[Any]]:
-        """Return the starting point and the penalty in the problem's units, and the path that led to them."""
+    def _start(self, objective: Objective, warm: Form | None, seed: int) -> Choice:
+        """The starting point and the penalty, in the problem's units."""
         origin, unit = objective.origin(), objective.problem.unit
         if warm is not None:
             warm.rescale(1 / unit)
@@ -156,9 +159,11 @@ class NuclearNormModel(Model):
             if biases is not None and warm.items.biases.any():
                 biases = warm.users.biases.astype(self.dtype), warm.items.biases.astype(self.dtype)
             reg = self.reg_ if isinstance(self.reg, str) else self.reg
-            return Point(objective, product_svd(left, right).leading(self.rank or warm.rank), biases), reg / unit, []
+            return Choice(
+                Point(objective, product_svd(left, right).leading(self.rank or warm.rank), biases), reg / unit, []
+            )
         if not isinstance(self.reg, str):
-            return origin, self.reg / unit, []
+            return Choice(origin, self.reg / unit, [])
 
         def next_on_path(point: Point, reg: float) -> Point:
             # Just below the edge of the noise lie thousands of singular values, and a few show that they do not help.
@@ -167,9 +172,7 @@ class NuclearNormModel(Model):
         choice = choose_reg(
             objective, lambda part: self._objective(part, seed), next_on_path, self.validation_fraction, seed
         )
-        if choice.start is not None:
-            origin = choice.start.within(objective)
-        return self._roughly(origin, choice.reg), choice.reg, choice.path
+        return choice._replace(start=self._roughly(choice.start.within(objective), choice.reg))
 
     def _roughly(self, start: Point, reg: float, most: int | None = None) -> Point:
         shrink = self._shrinkage(start, "auto", most)
@@ -229,9 +232,8 @@ class Run:
             return self.gap is None or self._change <= min(self.tol, self.gap)
         # Power steps can overlook a value that has just crossed the threshold.
         excess = certificate.largest.beyond / self.reg - 1
-        if rank != self.shrink.rank and excess > 3 * max(self._change, min(self.tol, self.gap or 1.0)) * math.sqrt(
-            rank + 1
-        ):
+        explained = 3 * max(self._change, min(self.tol, self.gap or 1.0)) * math.sqrt(rank + 1)
+        if rank != self.shrink.rank and excess > explained:
             self.shrink.add(certificate.largest.vector, rank)
             return False
         return self.gap is None

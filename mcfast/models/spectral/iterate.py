@@ -12,6 +12,7 @@ from mcfast.models.form import Form
 from mcfast.models.loop import Sweep
 from mcfast.models.problem import Problem
 
+USELESS = 1.25  # a held-out error above this many deviations is clearly worse than the mean's
 _TELLING_SHARE = 0.85  # of the entries, as parameters
 
 NO_FORM = Form.zeros((0, 0), 0, np.float64)  # for sweeps that the loop does not validate: only the last is made a form
@@ -52,3 +53,8 @@ def highest_telling_rank(problem: Problem) -> int:
     if n == freedom(size, problem):
         return size
     return max(bisect.bisect_left(range(size + 1), _TELLING_SHARE * n, key=lambda rank: freedom(rank, problem)) - 1, 1)
+
+
+def excessive_rank(problem: Problem) -> int:
+    """A nuclear norm's minimiser may pass the highest telling rank, but only noise takes it this far."""
+    return 2 * highest_telling_rank(problem) + 10

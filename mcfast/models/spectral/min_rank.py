@@ -79,12 +79,12 @@ class MinRank(RecoveryModel):
         fit, result = loop.run(search.sweeps()), search.result
         if search.gave_up and search.patience:
             centre, error = Centre(problem, self.rank), search.expected_error(result)
-            if error > NEARLY_EXACT * centre.expected_error:
-                rest = _Search(centre.rest, centre.rest_rank, self.tol, self.patience, seed)
+            rest = _Search(centre.rest, centre.rest_rank, self.tol, self.patience, seed, centre.used_share)
+            if error > NEARLY_EXACT * rest.expected_error(centre.zero):
                 rest_fit = loop.run(rest.sweeps())
-                helps = (gain := rest.expected_error(rest.result) / rest.root_mean_square) < 1
-                if min(gain, 1) * centre.expected_error < (1 - _STALL) * error:
-                    fit, result = rest_fit, (centre.plus(rest.result) if helps else centre.alone)
+                best = min(centre.zero, rest.result, key=rest.expected_error)
+                if rest.expected_error(best) < (1 - _STALL / 10) * error:
+                    fit, result = rest_fit, centre.plus(best)
         return self._finish(fit, result, problem, 0.0, search.gave_up)
 
 
@@ -93,7 +93,9 @@ class _Search:
     low_rank: SVD
     errors: np.ndarray
 
-    def __init__(self, problem: Problem, cap: int | None, tol: float, patience: int | None, seed: int) -> None:
+    def __init__(
+        self, problem: Problem, cap: int | None, tol: float, patience: int | None, seed: int, used_share: float = 0.0
+    ) -> None:
         self.problem, self.entries, self.norm = problem, problem.by_user, norm_of(problem.by_user)
         self.pattern = Pattern(self.entries, problem.n_jobs)
         self.solver, self.rng = GaussNewton(self.pattern), np.random.default_rng(seed)
@@ -106,6 +108,7 @@ class _Search:
             math.inf if cap is None else cap, highest_telling_rank(problem) if self.patience else min(problem.shape)
         )
         self.weight, self.gave_up = _PRIOR_WEIGHT, False
+        self.used_share = used_share  # of the entries, as parameters that were fitted beforehand
         self.root_mean_square = self.norm / math.sqrt(len(self.entries))
 
     def expected_error(self, iterate: Iterate) -> float:
@@ -115,7 +118,7 @@ class _Search:
 
     def _spare(self, rank: int) -> float:
         """The share of the entries that the parameters do not use up."""
-        return 1 - freedom(rank, self.problem) / len(self.entries)
+        return 1 - self.used_share - freedom(rank, self.problem) / len(self.entries)
 
     def sweeps(self) -> Iterator[Sweep]:
         self._move_to(SVD.zero(self.problem.shape, self.problem.dtype))

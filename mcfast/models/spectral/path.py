@@ -11,7 +11,9 @@ import numpy as np
 
 from mcfast.models.loop import LUCK, held_out_error
 from mcfast.models.problem import MAX_HELD_OUT, Problem
+from mcfast.models.spectral.iterate import USELESS, excessive_rank
 from mcfast.models.spectral.objective import Objective, Point
+from mcfast.models.spectral.trial import predictable
 
 _RATIO, _QUICK_RATIO = 0.8, 0.5  # from one penalty to the next; the second while the error falls steeply
 _LEAST_SHARE = 1e-4  # of the first penalty, or of the norm of noise with the data's deviation
@@ -20,9 +22,10 @@ _ENOUGH_HELD_OUT, _MAX_FOLDS = 150, 5
 
 
 class Choice(NamedTuple):
-    reg: float  # for all of the entries
-    start: Point | None  # a solution near it, for some of them
+    start: Point  # near the solution, perhaps for only some of the entries
+    reg: float  # for all of them
     path: list[tuple[float, int, float]]  # each penalty's (reg, rank, held-out RMSE)
+    hopeless: bool = False  # the path was left, because no penalty would do as well as the mean
 
 
 def choose_reg(
@@ -38,14 +41,16 @@ def choose_reg(
     points, errors_of, sizes = [], [], []
     for fold in range(min(math.ceil(_ENOUGH_HELD_OUT / (share * n)), _MAX_FOLDS) if share * n >= 1 else 0):
         drawn = problem.source.draw(share, (seed + fold) % 2**63)
-        weights = np.ones(n, bool) if whole.entries.weights is None else whole.entries.weights
-        if weights[drawn].any() and weights[~drawn].any():
-            points.append(objective_of(replace(problem, keep=~drawn)).origin())
-            errors_of.append(held_out_error(whole.entries.select(drawn), problem.n_jobs))
-            sizes.append(np.count_nonzero(drawn))
+        rest, held_out = replace(problem, keep=~drawn), whole.entries.select(drawn)
+        if whole.bias_penalties is None:
+            held_out = predictable(held_out, rest)
+        if 0 < len(held_out) < n:
+            points.append(objective_of(rest).origin())
+            errors_of.append(held_out_error(held_out, problem.n_jobs))
+            sizes.append(len(held_out))
     reg = max((point.objective.first.bound for point in points), default=0.0)
     if not reg > 0:
-        return Choice(_USUAL_SHARE * whole.first.bound or 1.0, None, [])
+        return Choice(whole.origin(), _USUAL_SHARE * whole.first.bound or 1.0, [])
 
     def error() -> float:
         squares = [measure(point.form()) ** 2 for measure, point in zip(errors_of, points, strict=True)]
@@ -54,8 +59,8 @@ def choose_reg(
     m, columns = problem.shape
     least = _LEAST_SHARE * min(reg, whole.lipschitz * (math.sqrt(n / m) + math.sqrt(n / columns)))
     regs, ranks, errors = [reg], [0], [error()]
-    start, idle, ratio = points[0], 0, _RATIO
-    while reg > least and idle < 2 and errors[-1] <= 1.0005 * min(errors):
+    start, idle, ratio, hopeless = points[0], 0, _RATIO, False
+    while reg > least and idle < 2 and errors[-1] <= 1.0005 * min(errors) and not hopeless:
         reg *= ratio
         points = [solve(point, reg) for point in points]
         regs.append(reg)
@@ -66,12 +71,19 @@ def choose_reg(
         idle = 0 if errors[-1] < 0.9999 * min(errors[:-1]) else idle + 1
         # Once the error follows the penalty down in proportion, there is no minimum close by to step over.
         ratio = _QUICK_RATIO if errors[-1] < ratio**0.4 * errors[-2] else _RATIO
+        hopeless = ranks[-1] > excessive_rank(problem) and _limit(errors) > USELESS and sum(sizes) >= _ENOUGH_HELD_OUT
     # The norm of noise grows with the root of the number of entries.
     growth = 1 / math.sqrt(1 - share)
     path = [(reg * growth, rank, rmse) for reg, rank, rmse in zip(regs, ranks, errors, strict=True)]
     if min(errors) > errors[0] * (1 - LUCK / math.sqrt(sum(sizes))):
-        return Choice(max(regs[0] * growth, whole.first.bound), None, path)
-    return Choice(_lowest(regs, errors) * growth, start, path)
+        return Choice(whole.origin(), max(regs[0] * growth, whole.first.bound), path)
+    return Choice(start, _lowest(regs, errors) * growth, path, hopeless)
+
+
+def _limit(errors: list[float]) -> float:
+    """Where the errors are heading, if their falls go on shrinking by the same share."""
+    before, last = -np.diff(errors[-3:]) if len(errors) > 2 else (0, 0)
+    return errors[-1] - last * last / (before - last) if before > last > 0 else -math.inf
 
 
 def _lowest(regs: list[float], errors: list[float]) -> float:

@@ -21,7 +21,7 @@ from mcfast.models.parameters import draw_seed
 from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 from mcfast.models.spectral.centre import Centre
-from mcfast.models.spectral.iterate import Iterate, highest_telling_rank, norm_of
+from mcfast.models.spectral.iterate import Iterate, excessive_rank, norm_of
 from mcfast.models.spectral.trial import NEARLY_EXACT, Replay, Trial, hold_out
 
 _NEGLIGIBLE_ERROR = 0.05  # on held-out entries, in deviations: such a fit is not worth centring
@@ -74,7 +74,7 @@ class RecoveryModel(Model):
             if plain and start:
                 fit.history = plain.history + fit.history
             return self._finish(fit, replay.result, problem, plain.best_error if plain else 0.0, False)
-        rank, wait = self._rank_within(plain.excessive_rank), plain.wait_for_exact_fit(problem)
+        rank, wait = self._rank_within(plain.rank_limit), plain.wait_for_exact_fit(problem)
         if centred is None or wait:
             fit = self._replay(problem, loop, plain, self._iterates(problem, rank, seed, None), wait)
             is_exact = not fit.attributes["stopped_early_"] and fit.attributes["residual_"] < 10 * self.tol
@@ -92,11 +92,11 @@ class RecoveryModel(Model):
             return None, None
         part, errors_of = parts[0], self._held_out_errors(parts[1], problem)
         # On sparse noise, thousands of singular values would pass a threshold together.
-        excessive_rank = 2 * highest_telling_rank(problem) + 10 if self._minimises_norm else math.inf
-        rank = self._rank_within(excessive_rank)
+        rank_limit = excessive_rank(problem) if self._minimises_norm else math.inf
+        rank = self._rank_within(rank_limit)
 
         def run(iterates: Iterator[Iterate], seek_exact: bool) -> Trial:
-            trial = Trial(errors_of, self.tol, excessive_rank, self._is_steady, seek_exact)
+            trial = Trial(errors_of, self.tol, rank_limit, self._is_steady, seek_exact)
             fit = loop.run(trial.sweeps(iterates, problem.unit))
             trial.history, trial.ended = fit.history, trial.ended or fit.converged
             return trial
@@ -125,8 +125,7 @@ class RecoveryModel(Model):
         """The centre alone, and then with each of the method's steps on what it leaves."""
         yield centre.alone
         if centre.rest_rank != 0:
-            zero = Iterate(centre.alone.left[:, :0], centre.alone.right[:, :0], 1.0, 1.0)
-            yield from map(centre.plus, self._iterates(centre.rest, centre.rest_rank, seed, zero))
+            yield from map(centre.plus, self._iterates(centre.rest, centre.rest_rank, seed, centre.zero))
 
     def _finish(self, fit: Fit, result: Iterate, problem: Problem, noise: float, stopped_early: bool) -> Fit:
         low_rank, entries = product_svd(result.left, result.right), problem.by_user

@@ -10,10 +10,9 @@ import numpy as np
 from mcfast.data.sparse import SparseRows
 from mcfast.models.loop import Sweep
 from mcfast.models.problem import MIN_HELD_OUT, Problem
-from mcfast.models.spectral.iterate import Iterate, freedom
+from mcfast.models.spectral.iterate import USELESS, Iterate, freedom
 
 NEARLY_EXACT = 0.6  # a held-out error below this share of a simple guess's may come from gaps and not from noise
-_USELESS = 1.25  # a held-out error above this many deviations is clearly worse than the mean's
 _CRAWL_STEPS = 100  # in which such an error must fall by a tenth
 _IDLE_STEPS, _LEAST_GAIN = 10, 3e-4  # of the held-out error in that many steps, where no exact fit is sought
 _PATIENCE = 5  # steps
@@ -24,13 +23,17 @@ _SMALL_PROBLEM = 2000  # entries
 _LARGEST_RAISED_SHARE = 0.2  # a small problem holds out more than it is asked to, or it could hold out nothing
 
 
+def predictable(held_out: SparseRows, rest: Problem) -> SparseRows:
+    """Less the entries that took a row's or column's last: no factors could predict those."""
+    return held_out.select((rest.user_weights[held_out.rows()] > 0) & (rest.item_weights[held_out.indices] > 0))
+
+
 def hold_out(problem: Problem, share: float, seed: int) -> tuple[Problem, SparseRows] | None:
-    """As `Problem.hold_out`, less the entries that took a row's or column's last: no fit could predict those."""
+    """As `Problem.hold_out`, with only predictable entries."""
     least = min((MIN_HELD_OUT + 1) / len(problem.source), _LARGEST_RAISED_SHARE)
     if (parts := problem.hold_out(share and max(share, least), seed)) is None:
         return None
-    rest, held_out = parts
-    held_out = held_out.select((rest.user_weights[held_out.rows()] > 0) & (rest.item_weights[held_out.indices] > 0))
+    rest, held_out = parts[0], predictable(parts[1], parts[0])
     return (rest, held_out) if len(held_out) > 1 else None
 
 
@@ -42,7 +45,7 @@ def _exceeds(squares: np.ndarray, others: np.ndarray, standard_errors: float) ->
 class Trial:
     """Follows a run that leaves some entries out, until it converges or begins to fit noise.
 
-    A run that reaches `excessive_rank` is fitting noise. `is_steady` says that the held-out error of an exact fit never
+    A run that reaches `rank_limit` is fitting noise. `is_steady` says that the held-out error of an exact fit never
     stands still while its residual falls. One that does not `seek_exact` fits also ends once its gains are slight.
     """
 
@@ -50,11 +53,11 @@ class Trial:
         self,
         errors_of: Callable[[Iterate], np.ndarray],
         tol: float,
-        excessive_rank: float,
+        rank_limit: float,
         is_steady: bool,
         seek_exact: bool,
     ) -> None:
-        self.errors_of, self.tol, self.excessive_rank, self.is_steady = errors_of, tol, excessive_rank, is_steady
+        self.errors_of, self.tol, self.rank_limit, self.is_steady = errors_of, tol, rank_limit, is_steady
         self.seek_exact = seek_exact
         self.history: list[dict[str, float]] = []
         self.best_error, self.best_count, self.ended, self.noisy = math.inf, 0, False, True
@@ -67,7 +70,7 @@ class Trial:
             if error < self.best_error:
                 self.best, self.best_error, self.best_count, self.best_squares = self.last, error, count, squares
             best_errors.append(self.best_error)
-            if self.last.rank >= self.excessive_rank:
+            if self.last.rank >= self.rank_limit:
                 self.ended = True
             elif self.last.change < self.tol:
                 self.ended, self.noisy = True, self.last.residual > 10 * self.tol and error > 1.001 * self.best_error
@@ -92,7 +95,7 @@ class Trial:
 
     @property
     def useless(self) -> bool:
-        return self.best_error > _USELESS and len(self.best_squares) >= _SMALL_PROBLEM / 10
+        return self.best_error > USELESS and len(self.best_squares) >= _SMALL_PROBLEM / 10
 
     def beats(self, other: Trial) -> bool:
         return _exceeds(other.best_squares, self.best_squares, 1.0)
