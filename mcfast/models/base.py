@@ -54,6 +54,7 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         The file INCLUDES THE TRAINING RATINGS, so that lists can leave out what each user has seen. Before you share
         it, consider `keep_ratings=False`; calls that need the ratings then raise.
         """
+        self._check_parameters()  # as `load` will
         save_model(self, path, keep_ratings)
 
     def _solve(self, ratings: Ratings) -> Fit:
@@ -73,13 +74,21 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         name = type(self).__name__
         if not (fit.form.users.is_finite() and fit.form.items.is_finite()):
             raise DivergenceError(f"{name} diverged: its factors are not finite")
-        scale = ratings.scale or (_rating_scale(ratings) if self._has_rating_biases() else None)
+        scale = self._scale_of(ratings)
         report = {"history_": pd.DataFrame(fit.history), "n_iter_": len(fit.history), "converged_": bool(fit.converged)}
         self._set_fitted(
             Fitted(fit.form, ratings.user_index, ratings.item_index, ratings, scale, report | fit.attributes)
         )
         self._warn_unless_converged(fit)
         return self
+
+    def _scale_of(self, ratings: Ratings) -> tuple[float, float] | None:
+        """The range to which predictions are clipped, if any."""
+        if self.input_kind == "counts":  # scores are not on the scale of the values
+            return None
+        if ratings.scale is None and ratings.kind != "counts" and self._has_rating_biases():
+            return even_scale(_with_weight(ratings).by_user.values)
+        return ratings.scale
 
     def _warn_unless_converged(self, fit: Fit) -> None:
         if not fit.converged and self.tol > 0:
@@ -104,7 +113,7 @@ class Model(Predicting, Recommending, Explaining, Updating, BaseEstimator):
         check_memory(2 * (n_users + n_items) * row_bytes + 8 * rank**2, what)
 
     def _has_rating_biases(self) -> bool:
-        return self.input_kind != "counts" and getattr(self, "biases", False)
+        return getattr(self, "biases", False)
 
     def _loop(self) -> Loop:
         return Loop(type(self).__name__, self.max_iter, self.tol, self.verbose)
@@ -131,7 +140,3 @@ def _with_weight(ratings: Ratings) -> Ratings:
     if np.all(kept.weights == 1):
         kept = replace(kept, weights=None)  # a mask, which suits the models that take no weights too
     return Ratings.from_parts(ratings.user_index, ratings.item_index, kept, ratings.kind, ratings.scale)
-
-
-def _rating_scale(ratings: Ratings) -> tuple[float, float] | None:
-    return None if ratings.kind == "counts" else even_scale(_with_weight(ratings).by_user.values)

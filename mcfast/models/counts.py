@@ -47,9 +47,7 @@ class CountModel(Model):
         entries = _without_zeros(ratings.by_user)
         if entries is not ratings.by_user:
             ratings = Ratings.from_parts(ratings.user_index, ratings.item_index, entries, ratings.kind, ratings.scale)
-        super()._adopt(fit, ratings)
-        self._set_fitted(replace(self.fitted, scale=None))  # scores are not on the scale of the values
-        return self
+        return super()._adopt(fit, ratings)
 
     def _stop_at_best_lists(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -119,8 +119,12 @@ class FittedAccess:
         return form.extras
 
     def _settled_extras(self) -> tuple[str, ...]:
-        """The extras, of both sides, that a row keeps through every `update`. A new row's are zero."""
+        """The extras, of either side, that a row keeps through every `update`. A new row's are zero."""
         return ()
+
+    def _without_ratings(self) -> Fitted:
+        """What `keep_ratings=False` saves. A model whose own arrays give the ratings away leaves those out too."""
+        return replace(self.fitted, ratings=None)
 
     def _uses_time(self) -> bool:
         return False

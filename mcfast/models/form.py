@@ -132,6 +132,12 @@ class Form:
         self.offset = offset + unit * self.offset
         return self
 
+    def resume(self, earlier: Form) -> None:
+        """Take an earlier fit's factors, whose rows match. New items and new factors keep their starting values."""
+        rank, known = min(self.rank, earlier.rank), earlier.item_factors.any(axis=1)
+        self.user_factors[:, :rank] = earlier.user_factors[:, :rank]
+        self.item_factors[known, :rank] = earlier.item_factors[known, :rank]
+
     def use_average_for_unknown(self, user_counts: np.ndarray, item_counts: np.ndarray) -> Form:
         """Let an unknown id stand for the average rating's. Without biases, zero factors would predict zero."""
         for side, counts in ((self.users, user_counts), (self.items, item_counts)):

@@ -37,8 +37,8 @@ class _Refusal(Exception):
 
 
 def save_model(model: Model, path: str | os.PathLike[str], keep_ratings: bool) -> None:
-    fitted, form = model.fitted, model.fitted.form
-    ratings = fitted.ratings if keep_ratings else None
+    fitted = model.fitted if keep_ratings else model._without_ratings()
+    form, ratings = fitted.form, fitted.ratings
     tree = {
         "format": FORMAT_VERSION,
         "model": _describe(model),
@@ -57,10 +57,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote."""
     try:
         return _restore(read_archive(path))
-    except _Refusal as refusal:
+    except (_Refusal, LayoutError) as refusal:
         raise ValueError(f"cannot load {os.fspath(path)}: {refusal}") from None
-    except LayoutError as part:
-        raise ValueError(f"cannot load {os.fspath(path)}: its {part} is missing, or disagrees with the rest") from None
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             raise
@@ -82,7 +80,12 @@ def _describe(model: Model) -> dict[str, Any]:
 def _construct(description: dict[str, Any]) -> Model:
     _require(description["class"] in model_names(), f"it holds a {description['class']}, which this version lacks")
     nested = {name: _construct(inner) for name, inner in description["nested"].items()}
-    return model_class(description["class"])(**description["params"], **nested)
+    model = model_class(description["class"])(**description["params"], **nested)
+    try:
+        model._check_parameters()
+    except ValueError as error:
+        raise _Refusal(f"its parameter {error}") from None
+    return model
 
 
 def _side_tree(index: IdIndex, side: Side, rank: int) -> dict[str, Any]:
@@ -114,22 +117,16 @@ def _restore(tree: dict[str, Any]) -> Model:
     model = _construct(tree["model"])
     rank, dtype = tree["users"]["factors"].shape[1], tree["users"]["factors"].dtype
     (user_index, users), (item_index, items) = (_restore_side(tree[side], rank, dtype) for side in ("users", "items"))
-    form = Form(rank, users, items, float(tree["offset"]), tree["extras"])
-    _require(np.isfinite(form.offset), "its offset is not finite")
     _require(all(name.endswith("_") and not hasattr(type(model), name) for name in tree["attributes"]), "it is damaged")
     ratings = None if tree["ratings"] is None else _restore_ratings(tree["ratings"], user_index, item_index)
-    scale = None if tree["scale"] is None else (float(tree["scale"][0]), float(tree["scale"][1]))
-    _require(scale is None or scale[0] <= scale[1], "its scale is not a range")
-    _adopt(model, Fitted(form, user_index, item_index, ratings, scale, tree["attributes"]), tree)
-    return model
-
-
-def _adopt(model: Model, fitted: Fitted, tree: dict[str, Any]) -> None:
+    attributes = tree["attributes"]
     check_layout(type(model), tree)
-    if "base_attributes_" in fitted.attributes:  # a second stage also holds the arrays of the model that it builds on
+    if "base_attributes_" in attributes:  # a second stage also holds the parts of the model that it builds on
         base = model._new_base()  # type: ignore[attr-defined]
-        check_layout(type(base), tree | {"attributes": fitted.attributes["base_attributes_"]})
-    model._set_fitted(fitted)
+        check_layout(type(base), tree | {"attributes": attributes | attributes["base_attributes_"]})
+    form = Form(rank, users, items, float(tree["offset"]), tree["extras"])
+    model._set_fitted(Fitted(form, user_index, item_index, ratings, tree["scale"], attributes))
+    return model
 
 
 def _restore_side(tree: dict[str, Any], rank: int, dtype: np.dtype) -> tuple[IdIndex, Side]:
@@ -169,4 +166,5 @@ def _restore_ratings(tree: dict[str, Any], users: IdIndex, items: IdIndex) -> Ra
     )
     amounts = [array for array in (entries.values, entries.weights) if array is not None]
     _require(all(np.isfinite([array.min(), array.max()]).all() for array in amounts), "its ratings are not finite")
+    _require(entries.weights is None or entries.weights.min() >= 0, "its ratings have negative weights")
     return Ratings.from_parts(users, items, entries, tree["kind"], tree["scale"])

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from saved.specimens import NAMES, answers, specimen
+from saved.specimens import FOLDER, NAMES, answers, specimen
 
 import mcfast
 from mcfast._archive import read_archive
@@ -63,6 +63,26 @@ def test_any_array_that_disagrees_is_refused(name, tmp_path, monkeypatch):
                 assert "cannot load" in str(error)
         branch[key] = whole
     assert not accepted
+
+
+def numbers_in(branch):
+    for key, part in branch.items() if isinstance(branch, dict) else enumerate(branch):
+        if isinstance(part, dict | list):
+            yield from numbers_in(part)
+        elif isinstance(part[0] if isinstance(part, tuple) else part, int | float):
+            yield branch, key
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_fitted_number_of_another_type_is_refused(name, monkeypatch):
+    tree = read_archive(FOLDER / f"{name}.mcfast")
+    monkeypatch.setattr(storage, "read_archive", lambda _: tree)
+    for branch, key in list(numbers_in(tree["attributes"])):
+        whole = branch[key]
+        for branch[key] in ("1", [], np.ones(3)):
+            with pytest.raises(ValueError, match=f"cannot load .*/{key}"):
+                mcfast.load("model")
+        branch[key] = whole
 
 
 def test_a_header_that_ends_an_array_early_is_refused(tmp_path):

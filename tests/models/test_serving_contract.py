@@ -135,14 +135,13 @@ def test_a_new_value_replaces_the_old_and_counts_add(name):
 def test_a_failed_update_changes_nothing(name, monkeypatch):
     model, late = fitted(name), data(name)[1]
     state, before = model.fitted, model.to_dense()
-    fold_in = type(model)._fold_in
+    updated = type(model)._updated
 
-    def interrupted(self, entries, side, other):
-        if side == "item" and other is not state.form.users:
-            raise KeyboardInterrupt
-        return fold_in(self, entries, side, other)
+    def interrupted(self, new):
+        updated(self, new)
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(model), "_fold_in", interrupted)
+    monkeypatch.setattr(type(model), "_updated", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.update(late)
     with pytest.raises(ValueError, match="these ids are numbers"):

@@ -1,6 +1,7 @@
 """The mathematics and the odd inputs of `recommend_for`, `update`, `explain` and varied lists."""
 
 import copy
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from samples import count_triples, low_rank, star_triples, stars
+from sklearn.exceptions import ConvergenceWarning
 
 import mcfast
 from mcfast import Ratings
@@ -124,3 +126,34 @@ def test_a_large_batch_refines_known_rows_and_solves_new_ones(unit, monkeypatch)
     refined = copy.copy(model).update(batch).to_dense() / unit
     assert 0 < np.std(refined - exact) < 0.2 * np.std(model.to_dense() / unit - exact[known])
     assert_allclose(refined[7], exact[7], atol=0.05)
+
+
+def test_popular_scores_stay_shares_of_the_users_after_an_update():
+    users, items, values = count_triples()
+    first, late = (Ratings(users[part], items[part], values[part], kind="counts") for part in (users < 9, users >= 9))
+    whole = mcfast.fit(Ratings(users, items, values, kind="counts"), "popular")
+    assert_allclose(mcfast.fit(first, "popular").update(late).to_dense(), whole.to_dense())
+
+
+def test_a_warning_that_is_raised_leaves_no_scale_on_a_model_of_counts():
+    model = mcfast.ImplicitALS(rank=2, max_iter=1)
+    with warnings.catch_warnings(action="error"), pytest.raises(ConvergenceWarning):
+        model.fit(Ratings(*count_triples(), kind="counts", scale=(1, 1000)))
+    assert model.scale_ is None
+
+
+@pytest.mark.parametrize("name", ["NeuralSVD", "KernelRefit"])
+@pytest.mark.parametrize("base", [mcfast.SVDpp(rank=4), mcfast.SGD(rank=4, reg=0), mcfast.ALS(rank=4)], ids=repr)
+def test_a_second_stage_updates_its_base_as_the_base_would_itself(name, base):
+    batch = Ratings([3, 3, 500, 500], [1, 900, 1, 2], [5, 4, 1, 2])
+    staged, alone = mcfast.fit(stars(), name, base=base).update(batch), mcfast.fit(stars(), base).update(batch)
+    assert_array_equal(staged.user_factors_, alone.user_factors_)
+    assert_array_equal(staged.item_factors_, alone.item_factors_)
+
+
+def test_predicting_ratings_looks_only_at_the_ids_that_they_use():
+    model, matrix = mcfast.fit(stars(), "baseline"), np.full((200, 60), np.nan)
+    matrix[[3, 5], [7, 2]] = 1
+    assert_array_equal(model.predict(Ratings.from_matrix(matrix), unknown="raise"), model.predict([3, 5], [7, 2]))
+    with pytest.raises(ValueError, match="user 500 is unknown"):
+        model.predict(Ratings([3, 500], [1, 1], [1, 1]), unknown="raise")

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from samples import stars
+from samples import star_triples, stars
 
 import mcfast
+from mcfast import Ratings
 from mcfast._archive import read_archive, write_archive
+from mcfast.models import model_class, model_names
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +65,13 @@ def test_without_ratings_lists_never_silently_include_seen_items(saved, tmp_path
         ("ratings", "indices", lambda indices: indices + 1, "out of range"),
         ("ratings", "indptr", lambda indptr: indptr[::-1].copy(), "out of range"),
         ("ratings", "values", lambda values: values[1:], "disagree"),
+        ("ratings", "scale", lambda _: (5, 1), "/ratings/scale"),
+        (None, "scale", lambda _: (1, "5"), "/scale"),
+        (None, "offset", lambda _: np.inf, "/offset"),
+        ("attributes", "unit_", lambda _: 0.0, "unit_ must be a number > 0"),
+        ("attributes", "bias_reg_", lambda _: (1.0, -1.0), "bias_reg_"),
+        ("attributes", "history_", lambda _: 3, "history_"),
+        ("model", "params", lambda params: params | {"n_jobs": "all"}, "cannot load .* n_jobs must be"),
     ],
 )
 def test_inconsistent_files_are_refused(saved, tmp_path, part, name, change, message):
@@ -98,3 +107,35 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         mcfast.load(saved).save(target)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_kernel_refit_saved_without_ratings_does_not_give_them_away(tmp_path):
+    """Its supports are the items that each user rated, and its coefficients are a linear map of the values."""
+    model = mcfast.KernelRefit(mcfast.ALS(rank=2)).fit(stars())
+    model.save(tmp_path / "bare", keep_ratings=False)
+    assert not any(extra.any() for extra in read_archive(tmp_path / "bare")["users"]["extras"].values())
+    bare = mcfast.load(tmp_path / "bare")
+    for call in (lambda: bare.predict(0, 0), bare.to_dense, lambda: bare.recommend(0, exclude_seen=False)):
+        with pytest.raises(ValueError, match="keep_ratings=False"):
+            call()
+    assert bare.predict(999, 0) == model.predict(999, 0)
+    assert model.fitted.form.users.extras["coefficients"].any()
+
+
+def test_a_parameter_that_load_would_refuse_is_not_saved(saved, tmp_path):
+    with pytest.raises(ValueError, match="rank must be"):
+        mcfast.load(saved).set_params(rank=-1).save(tmp_path / "model")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", model_names())
+def test_whatever_a_fit_makes_of_odd_data_loads_again(name, tmp_path):
+    users, items, values = star_triples((12, 8))
+    cases = [Ratings([0], [0], [3.0], time=[5.0]), Ratings(users, items, 0 * values + 2, time=0 * values)]
+    cases += [Ratings(users, items, unit * values, time=users + items) for unit in (1e-30, 1e30)]
+    if model_class(name).input_kind != "counts":
+        cases.append(Ratings(users, items, 0 * values))
+    for ratings in cases:
+        model = mcfast.fit(ratings, name)
+        model.save(tmp_path / "model")
+        assert_array_equal(mcfast.load(tmp_path / "model").to_dense(), model.to_dense())

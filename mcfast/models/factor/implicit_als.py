@@ -78,6 +78,7 @@ class ImplicitALS(CountModel):
         max_iter: int = 200,
         tol: float = 1e-4,
         validation_fraction: float = 0.1,
+        warm_start: bool = False,
         dtype: DTypeLike = "float32",
         n_jobs: int | None = -1,
         random_state: Any = 0,
@@ -93,6 +94,7 @@ class ImplicitALS(CountModel):
         self.max_iter = max_iter
         self.tol = tol
         self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
         self.dtype = dtype
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -100,12 +102,12 @@ class ImplicitALS(CountModel):
 
     def _solve(self, ratings: Ratings) -> Fit:
         counts, seed = self._counts(ratings), draw_seed(self.random_state)
-        typical = typical_counts(counts)
+        typical, warm = typical_counts(counts), self._warm_form(ratings)
         problem = Problem(self._excess(counts, typical, self.dtype), 0.0, 1.0, np.dtype(self.dtype), self.n_jobs)
         fit = self._stop_at_best_lists(
-            lambda part, validated: self._sweeps(part, validated, seed),
+            lambda part, validated: self._sweeps(part, validated, seed, warm),
             problem,
-            self.validation_fraction,
+            self.validation_fraction if warm is None else 0,  # warm factors have seen what would be held out
             seed,
             _PATIENCE,
             _for_ranking,
@@ -128,7 +130,7 @@ class ImplicitALS(CountModel):
         """What each row's lambda is `reg` times."""
         return 1 + self.scale_reg * excess.row_sums(excess.values, n_jobs=self.n_jobs) / n_cells
 
-    def _sweeps(self, problem: Problem, validated: bool, seed: int) -> Iterator[Sweep]:
+    def _sweeps(self, problem: Problem, validated: bool, seed: int, warm: Form | None) -> Iterator[Sweep]:
         excesses, n_jobs = (problem.by_user, problem.by_item), self.n_jobs
         n_active = np.array([np.count_nonzero(excess.counts) for excess in excesses])
         rank = _usual_rank(*n_active) if isinstance(self.rank, str) else self.rank
@@ -142,13 +144,16 @@ class ImplicitALS(CountModel):
         form.users.extras["scales"], form.items.extras["scales"] = scales
         regressions = [one_class.as_regression(excesses[k], scales[k], scales[1 - k]) for k in (0, 1)]
         penalty_scales = [self._penalty_scales(excesses[k], n_active[1 - k]) for k in (0, 1)]
-        edge = _start(form, regressions[0], seed, n_jobs) / math.sqrt(
-            penalty_scales[0].mean() * penalty_scales[1].mean()
-        )
+        edge = _start(form, regressions[0], seed, n_jobs)
+        edge /= math.sqrt(penalty_scales[0].mean() * penalty_scales[1].mean())
+        if warm is not None:
+            warm.users.rows *= scales[0][:, None]
+            warm.items.rows *= scales[1][:, None]
+            form.resume(warm)
         steps = cg_steps(self.solver, rank)
         surplus, objective = one_class.loss_surplus(regressions[0]), math.inf
 
-        for reg, may_stop in self._penalties(edge, validated):
+        for reg, may_stop in self._penalties(edge, validated, warm is not None):
             for k in (0, 1):
                 spectrum, basis = one_class.eigenbasis(dense.gram(sides[1 - k].rows, rank, n_jobs))
                 for side in sides:
@@ -160,12 +165,12 @@ class ImplicitALS(CountModel):
             change = relative_change(previous, objective, floor=1e-2 * surplus)
             yield Sweep(form, change, {"objective": objective, "reg": reg}, may_stop)
 
-    def _penalties(self, edge: float, validated: bool) -> Iterator[tuple[float, bool]]:
+    def _penalties(self, edge: float, validated: bool, warm: bool) -> Iterator[tuple[float, bool]]:
         """Each sweep's penalty, and whether the fit may stop there. Under validation it falls."""
         if not isinstance(self.reg, str):
             return itertools.repeat((float(self.reg), True))
         if not validated:
-            return itertools.repeat((_USUAL_SHARE * edge, True))
+            return itertools.repeat((self.reg_ if warm else _USUAL_SHARE * edge, True))
         shares = (max(_FIRST_SHARE * _DECAY**sweep, _LEAST_SHARE) for sweep in itertools.count())
         return ((share * edge, share <= _STOPPING_SHARE) for share in shares)
 
@@ -180,8 +185,7 @@ class ImplicitALS(CountModel):
         if other is form.items:
             spectrum, basis = form.extras["item_spectrum"], form.extras["item_basis"]
         else:
-            scaled = padded(other.rows[:, :rank] * other.extras["scales"][:, None], np.float64)
-            spectrum, basis = one_class.eigenbasis(dense.gram(scaled, rank, self.n_jobs))
+            spectrum, basis = one_class.eigenbasis(dense.gram(_scaled(other, rank), rank, self.n_jobs))
         touched, excess = touched_columns(excess)
         near_scales = other.extras["scales"][touched]
         near_scales[near_scales == 0] = 1  # a row with no history may still have factors, from its features
@@ -201,9 +205,8 @@ class ImplicitALS(CountModel):
 
     def _extras_after_update(self, form: Form, ratings: Ratings, sources: dict[str, np.ndarray]) -> dict[str, Any]:
         rank = len(form.extras["item_spectrum"])
-        scaled = padded(form.items.rows[:, :rank] * form.items.extras["scales"][:, None], form.dtype)
         n_active = np.array([np.count_nonzero(side.extras["scales"]) for side in (form.users, form.items)])
-        return form.extras | self._item_basis(scaled, rank) | {"n_active": n_active}
+        return form.extras | self._item_basis(_scaled(form.items, rank), rank) | {"n_active": n_active}
 
     def _item_basis(self, scaled_items: np.ndarray, rank: int) -> dict[str, np.ndarray]:
         """What folding in a user needs to know of all the items."""
@@ -226,6 +229,13 @@ class ImplicitALS(CountModel):
         return parts
 
 
+def _scaled(side: Side, rank: int) -> np.ndarray:
+    """The first `rank` factors as the solver has them, padded."""
+    rows = padded(side.rows[:, :rank])
+    rows *= side.extras["scales"].astype(rows.dtype)[:, None]
+    return rows
+
+
 def _usual_rank(n_users: int, n_items: int) -> int:
     """The penalty, not the rank, limits the fit, so more factors cost only time and memory."""
     affordable = next(rank for most_rows, rank in _AUTO_RANKS if n_users + n_items <= most_rows)
@@ -246,7 +256,7 @@ def _start(form: Form, regression: SparseRows, seed: int, n_jobs: int | None) ->
     noise = math.sqrt(np.einsum("i,i", pulls, pulls, dtype=np.float64)) * float(np.sum(form.extras["n_active"] ** -0.5))
     random = np.random.default_rng(seed).standard_normal(form.item_factors.shape, np.float32)
     random[:, 0] = 2
-    form.item_factors[:] = random * (math.sqrt(top) / 4 * popularity[:, None])
+    np.multiply(random, (math.sqrt(top) / 4 * popularity).astype(form.dtype)[:, None], out=form.item_factors)
     return min(noise, top / 2)
 
 

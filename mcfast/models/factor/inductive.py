@@ -27,7 +27,7 @@ class Inductive(FeatureModel, ImplicitALS):
     The score is x_u . y_i + f_u' W H' g_i. The first term is `ImplicitALS`. The second is one step of gradient
     boosting on the same loss, with the features f and g; a side that has none uses its factors instead. A user or item
     with no history gets the x or y that a ridge regression predicts from its features. Without any features this is
-    `ImplicitALS`, whose other parameters it shares.
+    `ImplicitALS`, whose other parameters it shares, except `warm_start`.
 
     Parameters
     ----------

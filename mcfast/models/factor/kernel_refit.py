@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from mcfast._checks import check_memory
 from mcfast._kernels import kernel_ridge, threads
 from mcfast._kernels.padding import padded
 from mcfast.data.ratings import Ratings
-from mcfast.data.sparse import SparseRows
+from mcfast.data.sparse import SparseRows, indptr_of
 from mcfast.linalg.products import multiply
 from mcfast.models.base import Model
 from mcfast.models.factor.second_stage import SecondStage
@@ -85,8 +86,9 @@ class KernelRefit(SecondStage):
             raise ValueError("the users' supports are not padded as the kernel reads them")
         super()._set_fitted(fitted)
 
-    def _refit(self, entries: SparseRows, users: Side, items: Side, form: Form, limit: int) -> dict[str, np.ndarray]:
-        """The users' extras: their supports, and the coefficients in the data's units."""
+    def _refit(self, entries: SparseRows, users: Side, items: Side, form: Form, room: int) -> dict[str, np.ndarray]:
+        """The users' extras: their supports, with `room` for that many items, and coefficients in the data's units."""
+        limit = min(room, self.max_items)
         targets = _less_biases(entries, users, items, form.offset + float(form.extras["level"]))
         places = items.extras["places"][entries.indices]
         usable = places > 0 if entries.weights is None else (places > 0) & (entries.weights > 0)
@@ -97,7 +99,7 @@ class KernelRefit(SecondStage):
             keep[row] = entries.indices[row] <= np.partition(entries.indices[row], limit - 1)[limit - 1]
         entries = entries.select(keep)
 
-        shape = (entries.n_rows, -(-limit // _ROW_MULTIPLE) * _ROW_MULTIPLE)
+        shape = (entries.n_rows, math.ceil(room / _ROW_MULTIPLE) * _ROW_MULTIPLE)
         n_threads = threads(self.n_jobs, float(np.sum(entries.counts**2.0)) * form.rank / 8)
         check_memory((4 + form.dtype.itemsize) * shape[1] * (shape[0] + n_threads * shape[1]), f"max_items={limit}")
         supports, coefficients = np.zeros(shape, np.int32), np.zeros(shape, form.dtype)
@@ -116,19 +118,32 @@ class KernelRefit(SecondStage):
         )
         return {"lengths": entries.counts.astype(np.int32), "supports": supports, "coefficients": coefficients}
 
-    def _has_context(self) -> bool:
-        return True  # an update must keep each item's place, which folding in does not know
+    def _settled_extras(self) -> tuple[str, ...]:
+        return (*super()._settled_extras(), "places")
+
+    def _without_ratings(self) -> Fitted:
+        """A support lists what a user rated, and the coefficients can be turned back into the values."""
+        fitted = super()._without_ratings()
+        users = fitted.form.users
+        blank = {name: users.extras[name][:, :0] for name in ("supports", "coefficients")}
+        extras = users.extras | blank | {"lengths": np.zeros(len(users), np.int32)}
+        return replace(fitted, form=replace(fitted.form, users=replace(users, extras=extras)))
+
+    def _require_regressions(self, users: np.ndarray) -> None:
+        if not self.fitted.form.users.extras["supports"].size and (users >= 0).any():
+            self._training_ratings("KernelRefit needs to score the users that it knows")
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         folded, form = super()._fold_in(entries, side, other), self.fitted.form
         if side == "item":
             folded.extras["places"] = np.zeros(len(folded), np.int32)
         else:
-            limit = min(self.max_items, form.users.extras["supports"].shape[1])
-            folded.extras |= self._refit(entries, folded, other, form, limit)
+            room = form.users.extras["supports"].shape[1] or min(self.max_items, len(form.items))
+            folded.extras |= self._refit(entries, folded, other, form, room)
         return folded
 
     def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        self._require_regressions(users)
         form = self.fitted.form
         scores, extras = form.score(users, items, self.n_jobs), form.users.extras
         refitted = np.flatnonzero((users >= 0) & (items >= 0) & (extras["lengths"][users] > 0))
@@ -152,22 +167,24 @@ class KernelRefit(SecondStage):
 
     def _score_all_items(self, users: Side, positions: np.ndarray) -> np.ndarray:
         """Users share most of their items, so the kernel is worked out once for all of them, a strip at a time."""
+        self._require_regressions(positions)
         form, extras = self.fitted.form, users.extras
         filled = np.arange(extras["supports"].shape[1]) < extras["lengths"][:, None]
-        indptr = np.concatenate([[0], filled.sum(axis=1).cumsum()], dtype=np.int64)
+        indptr = indptr_of(extras["lengths"])
         touched, entries = touched_columns(
             SparseRows(indptr, extras["supports"][filled], extras["coefficients"][filled], len(form.items))
         )
         directions, queries = form.extras["directions"][touched], _unit_rows(form.item_factors).astype(form.dtype)
-        own = np.empty((len(users), len(queries)))
+        scores, blends = form.score_all_items(users), (self.blend * (extras["lengths"] > 0))[:, None]
+        levels = (form.offset + form.extras["level"] + users.biases)[:, None]
         step = _STRIP_ITEMS * (1 + 2048 // len(touched))
         for start in range(0, len(queries), step):
-            kernel = directions @ (queries[start : start + step].T * float(self.gamma))
+            strip = slice(start, start + step)
+            kernel = directions @ (queries[strip].T * float(self.gamma))
             kernel -= self.gamma
-            own[:, start : start + step] = multiply(entries, np.exp(kernel, out=kernel), self.n_jobs)
-        own += (form.offset + form.extras["level"] + users.biases)[:, None] + form.items.biases
-        scores = form.score_all_items(users)
-        return scores + (self.blend * (extras["lengths"] > 0))[:, None] * (own - scores)
+            own = multiply(entries, np.exp(kernel, out=kernel), self.n_jobs) + levels + form.items.biases[strip]
+            scores[:, strip] += blends * (own - scores[:, strip])
+        return scores
 
 
 def _unit_rows(factors: np.ndarray) -> np.ndarray:

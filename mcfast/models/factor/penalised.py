@@ -92,6 +92,11 @@ class PenalisedFactors(Model):
         fit.attributes = {"reg_": fit.history[-1]["reg"], "bias_reg_": bias_penalties, "unit_": problem.unit}
         return fit
 
+    def _warm_form(self, ratings: Ratings) -> Form | None:
+        """None too where the last fit left these items no factors: its penalty would keep them at zero for good."""
+        warm = super()._warm_form(ratings)
+        return warm if warm is not None and warm.item_factors.any() else None
+
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         return self._regressed(entries, side, other)
 
@@ -117,16 +122,16 @@ class PenalisedFactors(Model):
         deviation = self._path_deviation if validated and self.reg == "auto" else self._start_deviation
         form.item_factors[:] = random * (deviation / math.sqrt(self.rank))
         if warm is not None:
-            _resume(form, warm.rescale(1 / problem.unit), self.biases)
-            return Start(form, bias_penalties, itertools.repeat((self._warm_penalty(problem), True)), seed)
+            form.resume(warm.rescale(1 / problem.unit))
+            if self.biases and warm.items.biases.any():
+                form.users.biases[:], form.items.biases[:] = warm.users.biases, warm.items.biases
+            reg = float(self.reg_ if self.reg == "auto" else self.reg)
+            return Start(form, bias_penalties, itertools.repeat((reg, True)), seed)
         return Start(form, bias_penalties, self._penalties(problem, noise, validated), seed)
 
     def _penalty_unit(self, problem: Problem) -> float:
         """What `reg` must be for a penalty of 1 a rating."""
         return 1.0
-
-    def _warm_penalty(self, problem: Problem) -> float:
-        return float(self.reg_ if self.reg == "auto" else self.reg)
 
     def _penalties(self, problem: Problem, noise: float, validated: bool) -> Iterator[tuple[float, bool]]:
         if not isinstance(self.reg, str):
@@ -139,13 +144,3 @@ class PenalisedFactors(Model):
             return itertools.repeat((self._usual_share * edge, True))
         shares = (max(self._first_share * self._penalty_decay**sweep, _LEAST_SHARE) for sweep in itertools.count())
         return ((share * edge, share <= self._usual_share) for share in shares)
-
-
-def _resume(form: Form, warm: Form, biases: bool) -> None:
-    """Copy what an earlier fit knew into a fresh start. New items and new factors keep their random values."""
-    rank = min(form.rank, warm.rank)
-    form.user_factors[:, :rank] = warm.user_factors[:, :rank]
-    known = warm.item_factors.any(axis=1)
-    form.item_factors[known, :rank] = warm.item_factors[known, :rank]
-    if biases and warm.items.biases.any():
-        form.users.biases[:], form.items.biases[:] = warm.users.biases, warm.items.biases

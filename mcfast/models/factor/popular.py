@@ -6,9 +6,11 @@ import time
 
 import numpy as np
 
+from mcfast.data.merging import merged
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.counts import CountModel, positive_counts
+from mcfast.models.fitted import Fitted
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit
 
@@ -21,6 +23,7 @@ class Popular(CountModel):
     """Scores an item by the share of users who have it: the list that any other model of counts has to beat.
 
     The size of a count plays no part, so that one heavy user cannot lift an item. A row's weight is its vote's.
+    The shares are of `n_active_users_`, the users who have any item.
     """
 
     n_active_users_: int
@@ -38,7 +41,10 @@ class Popular(CountModel):
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         positive_counts(entries)  # refuses negative ones
-        factors = (
-            entries.row_sums(_votes(entries)) / self.n_active_users_ if side == "item" else np.ones(entries.n_rows)
-        )
-        return Side.of(factors[:, None], dtype=np.float32)
+        if side == "user":
+            return Side.of(np.ones((entries.n_rows, 1), np.float32))
+        return Side.of(entries.row_sums(_votes(entries))[:, None] / self.n_active_users_, dtype=np.float32)
+
+    def _updated(self, new: Ratings) -> Fitted:
+        """A new user changes every item's share, and a fit is one pass."""
+        return self._snapshot().fit(merged(self._training_ratings("update needs"), new)[0]).fitted

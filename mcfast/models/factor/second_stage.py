@@ -49,8 +49,11 @@ class SecondStage(Model):
 
     def _fitted_base(self) -> Model:
         base = self._new_base()
-        base._set_fitted(replace(self.fitted, attributes=self.base_attributes_))
+        base._set_fitted(replace(self.fitted, attributes=self.fitted.attributes | self.base_attributes_))
         return base
+
+    def _has_context(self) -> bool:
+        return self._fitted_base()._has_context()
 
     def _settled_extras(self) -> tuple[str, ...]:
         return self._new_base()._settled_extras()

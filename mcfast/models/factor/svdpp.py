@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mcfast._kernels.padding import padded_zeros
+from mcfast._kernels.padding import padded, padded_zeros
 from mcfast.data.inputs import as_pairs, as_ratings
 from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
@@ -56,6 +56,7 @@ class SVDpp(SGD):
         max_iter: int = 3000,
         tol: float = 1e-4,
         validation_fraction: float = 0.1,
+        warm_start: bool = False,
         dtype: DTypeLike = "float32",
         n_jobs: int | None = -1,
         random_state: Any = 0,
@@ -70,6 +71,7 @@ class SVDpp(SGD):
             max_iter=max_iter,
             tol=tol,
             validation_fraction=validation_fraction,
+            warm_start=warm_start,
             dtype=dtype,
             n_jobs=n_jobs,
             random_state=random_state,
@@ -93,16 +95,20 @@ class SVDpp(SGD):
         return self.fitted.form.items.extras["implicit"].copy()
 
     def _solve(self, ratings: Ratings, implicit: SparseRows | None = None) -> Fit:
+        warm = self._warm_form(ratings)
+
         def sweeps(problem: Problem, start: Start) -> Iterator[Sweep]:
+            first = start.form.items.extras["implicit"] = np.zeros((problem.shape[1], self.rank), problem.dtype)
+            if warm is not None:
+                first[:, : warm.rank] = warm.items.extras["implicit"][:, : self.rank] / math.sqrt(problem.unit)
             pattern = _pattern(problem.by_user, implicit)
             descent = partial(ImplicitDescent, pattern, pattern.transposed(self.n_jobs), self.implicit_reg)
             return self._descend(problem, start, descent)
 
         fit = self._solve_by(sweeps, ratings)
-        extras = fit.form.items.extras  # where the biases alone did best, all factors are zero and there are no p_j
-        extras["implicit"] = extras.get("implicit", fit.form.items.rows)[:, : self.rank] * math.sqrt(
-            fit.attributes["unit_"]
-        )
+        items = fit.form.items  # where the biases alone did best, there are no p_j, and the factors supply the zeros
+        found = items.extras.get("implicit", items.rows)[:, : self.rank]
+        items.extras["implicit"] = found * math.sqrt(fit.attributes["unit_"])
         return fit
 
     def _has_context(self) -> bool:
@@ -160,8 +166,9 @@ class ImplicitDescent(Descent):
         self.penalty = float(implicit_reg * diagonal.sum() / np.count_nonzero(diagonal))
         self.preconditioner = (1 / (diagonal + self.penalty)).astype(dtype)[:, None]
         self.follow = np.where(self.weights > 0, _FOLLOW, 1).astype(dtype)[:, None]
-        self.user_centres, self.own = (padded_zeros(problem.shape[0], self.form.rank, dtype) for _ in range(2))
-        self.implicit = self.form.items.extras["implicit"] = padded_zeros(problem.shape[1], self.form.rank, dtype)
+        self.implicit = self.form.items.extras["implicit"] = padded(self.form.items.extras["implicit"])
+        self.user_centres = padded(multiply(by_user, self.implicit, self.n_jobs))
+        self.own = padded_zeros(problem.shape[0], self.form.rank, dtype)
 
     def epoch(self, rate: float, l2: float, l1: float, first_shift: int) -> float:
         squared_errors = super().epoch(rate, l2, l1, first_shift)

@@ -53,16 +53,16 @@ class Predicting(FittedAccess):
         return -self._errors(test, unknown)["rmse"]
 
     def _pairs(self, users: Any, items: Any, times: Any, unknown: str) -> Pairs:
-        own_times = None
         if items is None and isinstance(users, Ratings):
-            users, items, own_times = users.users, users.items, users.times
-        elif items is None:
-            users, items, own_times = as_pairs(users)
+            columns = [users.in_given_order(positions) for positions in self._entry_positions(users, unknown)]
+            own_times = users.times if self._uses_time() else None
+        else:
+            users, items, own_times = as_pairs(users) if items is None else (users, items, None)
+            columns = [
+                self._positions("user", as_column(users, "users"), unknown),
+                self._positions("item", as_column(items, "items"), unknown),
+            ]
         times = own_times if times is None else times
-        columns = [
-            self._positions("user", as_column(users, "users"), unknown),
-            self._positions("item", as_column(items, "items"), unknown),
-        ]
         if times is not None and self._uses_time():
             columns.append(as_times(times))
         if len(lengths := {len(column) for column in columns} - {1}) > 1:
@@ -70,6 +70,16 @@ class Predicting(FittedAccess):
         n = lengths.pop() if lengths else 1
         columns = [column if len(column) == n else np.repeat(column, n) for column in columns]
         return Pairs(columns[0], columns[1], columns[2] if len(columns) > 2 else None)
+
+    def _entry_positions(self, ratings: Ratings, unknown: str) -> tuple[np.ndarray, np.ndarray]:
+        """The user and the item of each entry of `ratings.by_user`. Each id is looked up once."""
+        entries = ratings.by_user
+        if unknown == "raise":  # a matrix's empty rows and columns have ids too, which are not asked about
+            self._positions("user", ratings.user_ids[entries.counts > 0], unknown)
+            self._positions("item", ratings.item_ids[entries.column_counts > 0], unknown)
+            unknown = "baseline"
+        users = self._positions("user", ratings.user_ids, unknown).repeat(entries.counts)
+        return users, self._positions("item", ratings.item_ids, unknown)[entries.indices]
 
     def _predict(self, pairs: Pairs, unknown: str) -> np.ndarray:
         predictions = self._clipped(self._score_pairs(*pairs))
@@ -82,10 +92,7 @@ class Predicting(FittedAccess):
 
     def _test_pairs(self, test: Ratings, unknown: str | None) -> Pairs:
         """The pairs of `test.by_user`. Unless `unknown` is given, most must be known."""
-        entries = test.by_user
-        users = np.repeat(self._positions("user", test.user_ids, unknown or "baseline"), entries.counts)
-        items = self._positions("item", test.item_ids, unknown or "baseline")[entries.indices]
-        pairs = Pairs(users, items, entries.times)
+        pairs = Pairs(*self._entry_positions(test, unknown or "baseline"), test.by_user.times)
         if unknown is None and (share := pairs.unknown.mean()) > 0.5:
             raise ValueError(
                 f"{share:.0%} of these pairs have a user or item unknown to the model, so a score would measure "

@@ -112,7 +112,7 @@ class Updating(FittedAccess):
             self._keep_context(side, folded, known, before[known], entries.counts[known])
         if settled := self._settled_extras():
             kept = own.take(before).extras
-            folded.extras |= {name: kept[name] for name in settled}
+            folded.extras |= {name: kept[name] for name in kept.keys() & settled}
         if not folded.is_finite():
             raise DivergenceError(f"the new values are too large for this {type(self).__name__}; it is unchanged")
         return _placed(own, sources, touched, folded)
