@@ -7,11 +7,16 @@ arrays that run each of these where the blocks of rows are, so the same solver f
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from mcfast._kernels import layout
+from mcfast._kernels.padding import bits
+
+_PIECE = 1 << 14
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -36,15 +41,31 @@ class Spread:
 
 
 def look_up(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """`table[positions]`, with a position for each entry."""
-    return positions.look_up_in(table) if isinstance(positions, Spread) else table[positions]
+    """`table[positions]`, with an int32 position for each entry."""
+    if isinstance(positions, Spread):
+        return positions.look_up_in(table)
+    found = np.empty(len(positions), table.dtype)
+    layout.gather(bits(table), bits(positions), bits(found), 1)
+    return found
 
 
-def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return (each entry's code, the distinct keys in order of appearance), as pandas does."""
+def factorize(keys: np.ndarray, indptr: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return (each entry's int32 code, each code's key).
+
+    With `indptr`, a key that several rows share may get several codes, and the hash table stays in the cache.
+    """
     import pandas as pd  # the kernels' callers import this module, and need no pandas
 
-    return keys.factorize() if isinstance(keys, Spread) else pd.factorize(keys)
+    if isinstance(keys, Spread):
+        return keys.factorize()
+    cuts: Any = [] if indptr is None else indptr[np.searchsorted(indptr, range(_PIECE, len(keys), _PIECE))]
+    codes, distinct, n_codes = np.empty(len(keys), np.int32), [], 0
+    for start, end in itertools.pairwise([0, *cuts, len(keys)]):
+        codes[start:end], found = pd.factorize(keys[start:end], size_hint=_PIECE)
+        codes[start:end] += n_codes
+        distinct.append(found)
+        n_codes += len(found)
+    return codes, np.concatenate(distinct)
 
 
 def blockwise(

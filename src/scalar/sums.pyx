@@ -47,4 +47,4 @@ def column_sums(
             value = vector[row]
             for k in range(indptr[row], indptr[row + 1]):
                 out[block, indices[k]] += value if ones else entries[k] * value
-    return result[:, :n_columns].sum(axis=0)
+    return result[0, :n_columns] if n_blocks == 1 else result[:, :n_columns].sum(axis=0)

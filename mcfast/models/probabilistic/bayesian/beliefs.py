@@ -12,6 +12,7 @@ from mcfast._kernels import bayes, threads
 from mcfast._kernels.padding import aligned_rows, padded_zeros
 from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
+from mcfast.models.form import Side
 
 # A row's noise precision and the scale of its prior have Gamma priors of mean 1, worth this many observations.
 NOISE_PRIOR_RATINGS = {"user": 80.0, "item": 150.0}
@@ -43,6 +44,12 @@ class Beliefs:
         vectors[:] = self.means
         vectors[:, 0] = self.biases
         return vectors
+
+    def as_side(self, columns: np.ndarray, pattern_basis: np.ndarray) -> Side:
+        """These columns, the first being the bias's, in the layout of a fitted model."""
+        side = Side.of(self.means[:, columns[1:]], self.biases)
+        side.extras = {"variances": self.variances[:, columns], "precisions": self.precisions, "pattern": pattern_basis}
+        return side
 
     def put(self, rows: np.ndarray, columns: np.ndarray, new: Beliefs) -> None:
         """Give some rows the posteriors of `new`, whose columns are these of ours."""

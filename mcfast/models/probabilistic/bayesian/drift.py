@@ -39,8 +39,7 @@ class TimedEvidence(Evidence):
         return super().update(side, own, other, prior_precisions, noise, overshoot) + doubt * self.counts[side]
 
     def _left_by(self, form: Form) -> np.ndarray:
-        users, items, n_jobs = form.users, form.items, self.problem.n_jobs
-        return residuals_of(self.entries["user"], users, items, form.rank, form.offset, n_jobs).astype(self.dtype)
+        return residuals_of(self.entries["user"], form.users, form.items, form.offset, self.problem.n_jobs)
 
     def learn(self, sweep: int, form: Form, noise: float) -> None:
         if sweep not in _LEARNING_SWEEPS or not self.periods:
@@ -60,6 +59,13 @@ class TimedEvidence(Evidence):
         by_item = entries.column_sums(self.explained, n_jobs=n_jobs) - entries.column_sums(None, by_user, n_jobs)
         return {"user": by_user, "item": by_item / (self.counts["item"] + _TYPICAL_PENALTY)}
 
+    def finish_periods(self) -> list[dict[str, Any]]:
+        """What a model keeps of the periods. The rest, which is most of a fit's memory, is let go."""
+        saved = []
+        while self.periods:
+            saved.append(self.periods.pop(0).saved())
+        return saved
+
     def trends(self, form: Form, factors: dict[str, Side], rank: int, seed: int) -> dict[str, Trend]:
         """Fit each side's trend to what is left: users' biases and factors, and items' biases."""
         left = replace(self.entries["user"], values=self._left_by(form), times=self.times)
@@ -75,17 +81,19 @@ def time_effects(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each pair's time adds to its timeless score, and the variance of that, in standard deviations."""
 
+    sides = {"user": (form.users, users), "item": (form.items, items)}
+
     def extra(side: str, name: str) -> np.ndarray:
-        array, positions = (form.users.extras[name], users) if side == "user" else (form.items.extras[name], items)
-        return (array[positions].T * (positions >= 0)).T
+        rows, positions = sides[side]
+        return (rows.extras[name][positions].T * (positions >= 0)).T
 
     effects, variances = np.zeros(len(times)), np.zeros(len(times))
-    for side in ("user", "item"):
+    for side, (rows, positions) in sides.items():
         slopes = extra(side, "slopes")
         rates = slopes[:, 0]
         if slopes.shape[1] > 1:
             rates = rates + np.einsum("ij,ij->i", slopes[:, 1:], form.item_factors[items]) * (items >= 0)
-        effects += rates * lateness_of(extra(side, "spans"), times) - extra(side, "typical")
+        effects += rates * lateness_of(rows.extras["spans"], positions, times) - extra(side, "typical")
     for term in terms:
         serials = np.ones(len(times), np.int32) if term["owner"] == "all" else extra(term["owner"], "serial")
         keys = period_keys(term, serials, times)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mcfast.data.blockwise import blockwise
+from mcfast.data.blockwise import blockwise, look_up
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.operators import Operator, SparsePlusLowRank
 from mcfast.models.biases import Biases, BiasSystem
@@ -14,7 +14,9 @@ from mcfast.models.problem import Problem
 
 @blockwise(per_row=("own",))
 def _less_biases(entries: SparseRows, own: np.ndarray, other: np.ndarray) -> SparseRows:
-    return entries.with_values(entries.values - np.repeat(own, entries.counts) - other[entries.indices])
+    values = look_up(other, entries.indices)
+    values += np.repeat(own, entries.counts)
+    return entries.with_values(np.subtract(entries.values, values, out=values))
 
 
 class Evidence:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mcfast._kernels.padding import padded
+from mcfast.linalg import dense
 from mcfast.linalg.operators import Scaled
 from mcfast.linalg.svd import randomized_svd
 from mcfast.models.form import Form, Side
@@ -51,8 +52,7 @@ class Inference:
         singular_values, sides = pattern_sums(evidence.pattern(), counts, _PATTERN_VECTORS[usual_size], seed)
         self.patterns, self.bases, self.features = {}, {}, {}
         for side, (sums, self.bases[side]) in sides.items():
-            self.patterns[side] = PatternFeatures.learn(counts[side], sums, singular_values)
-            features = self.patterns[side](counts[side], sums)
+            self.patterns[side], features = PatternFeatures.learn(counts[side], sums, singular_values)
             groups = np.full(features.shape[1], -1)
             if side in side_features:
                 features = np.hstack([features, side_features[side][0]], dtype=evidence.dtype)
@@ -126,13 +126,14 @@ class Inference:
         )
         return Form(self.size, users, items, offset=-1.0)
 
-    def _mean_squares(self, name: str) -> list[np.ndarray]:
-        """For each side, the average over entries of each factor's squared mean, or of its variance."""
-        return [
-            (self.evidence.counts[side] / self.n_entries).astype(self.evidence.dtype)
-            @ (beliefs.means**2 if name == "means" else beliefs.variances)[:, 1 : self.size]
-            for side, beliefs in self.beliefs.items()
-        ]
+    def _shares(self, side: str) -> np.ndarray:
+        return (self.evidence.counts[side] / self.n_entries).astype(self.evidence.dtype)
+
+    def _mean_squares(self) -> np.ndarray:
+        """For each side, the average over entries of each factor's squared mean."""
+        n_jobs = self.evidence.problem.n_jobs
+        grams = (dense.gram(own.means, self.size, n_jobs, self._shares(side)) for side, own in self.beliefs.items())
+        return np.array([gram.diagonal()[1:] for gram in grams])
 
     def _typical_noise(self) -> float:
         """The noise variance of an entry of average weight."""
@@ -140,10 +141,11 @@ class Inference:
 
     def factor_strengths(self) -> np.ndarray:
         """The variance that each factor adds to the predictions, over the noise's."""
-        return np.prod(self._mean_squares("means"), axis=0) / self._typical_noise()
+        return np.prod(self._mean_squares(), axis=0) / self._typical_noise()
 
     def _needs_more_factors(self) -> bool:
         if self.size >= min(_LARGEST_SIZE, min(self.n_rated.values()) + 1):
             return False
-        squares, variances = np.array(self._mean_squares("means")), np.array(self._mean_squares("variances"))
+        squares = self._mean_squares()
+        variances = np.array([self._shares(side) @ self.beliefs[side].variances[:, 1 : self.size] for side in SIDES])
         return bool(np.prod(squares / (squares + variances), axis=0).min() > _GROWTH_CERTAINTY)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,22 +15,22 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import CHUNK, SparseRows
 from mcfast.linalg.products import multiply
 from mcfast.linalg.svd import randomized_svd
-from mcfast.models.form import Form, Side
+from mcfast.models.form import Side
 from mcfast.models.loop import Fit
 from mcfast.models.parameters import Rule, draw_seed, number
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.probabilistic.bayesian.drift import TimedEvidence, time_effects
 from mcfast.models.probabilistic.bayesian.evidence import Evidence
-from mcfast.models.probabilistic.bayesian.inference import SIDES, Inference
+from mcfast.models.probabilistic.bayesian.inference import Inference
 from mcfast.models.probabilistic.bayesian.newcomers import Newcomer
 from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures
+from mcfast.models.probabilistic.bayesian.summary import summarize
 from mcfast.models.problem import Problem
 from mcfast.models.serving.prediction import Pairs
 from mcfast.models.side_features import Described, FeatureModel
 from mcfast.models.touched import touched_columns
 
 _MAX_SIDE_FEATURES = 128  # more are replaced by this many singular vectors
-_LEAST_STRENGTH = 1e-4  # the variance that a factor must explain to be kept, as a share of the noise variance
 _FOLD_IN_ROUNDS = 3
 
 
@@ -127,23 +127,7 @@ class BayesianMF(FeatureModel):
 
         fit = self._loop().run(inference.sweeps(learn_periods))
         inference.settle()
-        strengths = inference.factor_strengths()
-        factors = np.argsort(-strengths, kind="stable")
-        if self.rank == "auto":
-            factors = factors[: max(1, np.count_nonzero(strengths > _LEAST_STRENGTH))]
-        kept = np.concatenate([[0], 1 + factors])
-        priors = {side: _saved_prior(inference, side, kept, projections.get(side)) for side in SIDES}
-        sides = {side: _side(inference.beliefs[side], kept, inference.bases[side]) for side in SIDES}
-        periods = _add_times(evidence, inference, sides, len(factors), seed, unit)
-
-        fit.form = Form(len(factors), sides["user"], sides["item"])
-        for side, prior in priors.items():
-            # The form gives an unknown id no bias, so the bias expected of one moves to the offset.
-            vector = prior["newcomer"]["mean"]
-            sides[side].unknown[: len(factors)] = vector[1:]
-            sides[side].biases -= vector[0]
-            fit.form.offset += float(vector[0])
-        fit.form.rescale(unit, offset)
+        fit.form, priors, periods = summarize(inference, projections, drop_idle=self.rank == "auto")
         for row in fit.history:
             row["noise"] *= unit
         fit.attributes = {"noise_": fit.history[-1]["noise"], "unit_": unit, "mean_": offset}
@@ -220,7 +204,7 @@ class BayesianMF(FeatureModel):
 
     def _new_side(self, side: str, beliefs: Beliefs, basis: np.ndarray) -> Side:
         fitted = self.fitted.form.users if side == "user" else self.fitted.form.items
-        new = _side(beliefs, np.arange(beliefs.size), basis)
+        new = beliefs.as_side(np.arange(beliefs.size), basis)
         new.biases -= self.priors_[side]["newcomer"]["mean"][0]
         new.biases *= self.biases
         new.rescale(self.unit_)
@@ -243,48 +227,3 @@ def _projected(matrix: Matrix, projection: np.ndarray | None) -> np.ndarray:
 
 def _groups(described: Described, projection: np.ndarray | None) -> np.ndarray:
     return feature_groups(described.encoding) if projection is None else np.arange(projection.shape[1]) // 4
-
-
-def _side(beliefs: Beliefs, columns: np.ndarray, basis: np.ndarray) -> Side:
-    side = Side.of(beliefs.means[:, columns[1:]], beliefs.biases)
-    side.extras = {"variances": beliefs.variances[:, columns], "precisions": beliefs.precisions, "pattern": basis}
-    return side
-
-
-def _saved_prior(inference: Inference, side: str, columns: np.ndarray, projection: np.ndarray | None) -> dict[str, Any]:
-    """All that new rows of a side need. Its rows with no ratings become newcomers on the way."""
-    prior, evidence = inference.priors[side], inference.evidence
-    described, unrated = (
-        prior.features[:, np.flatnonzero(prior.groups >= 0)],
-        np.flatnonzero(evidence.counts[side] == 0),
-    )
-    newcomer = Newcomer.learn(inference, side, columns, described)
-    inference.beliefs[side].put(unrated, columns, newcomer.beliefs(len(unrated), evidence.dtype, described[unrated]))
-    return {
-        "pattern": asdict(inference.patterns[side]),
-        "newcomer": asdict(newcomer),
-        "projection": projection,
-        "coefficients": prior.coefficients[:, columns],
-        "variances": prior.variances[columns],
-        "noise": float(inference.noise),
-    }
-
-
-def _add_times(
-    evidence: Evidence, inference: Inference, sides: dict[str, Side], rank: int, seed: int, unit: float
-) -> list[dict[str, Any]] | None:
-    """Put what `time_effects` needs of each row into the sides' extras, and return the periods."""
-    if not isinstance(evidence, TimedEvidence):
-        return None
-    typical = evidence.typical_effects()
-    for side, trend in evidence.trends(inference.form(), sides, rank, seed).items():
-        # Factors are about to be rescaled to the data's units, and the slopes will meet them there.
-        of_factors = trend.slopes.rows[:, : rank * bool(trend.slopes.rows.any())] / math.sqrt(unit)
-        sides[side].biases += typical[side]
-        sides[side].extras |= {
-            "serial": np.arange(1, len(sides[side]) + 1, dtype=np.int32),  # stays with a row when others are added
-            "typical": typical[side].astype(np.float32),
-            "spans": trend.spans,
-            "slopes": np.column_stack([trend.slopes.biases, of_factors]),
-        }
-    return [periods.saved() for periods in evidence.periods]

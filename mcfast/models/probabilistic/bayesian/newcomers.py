@@ -38,8 +38,13 @@ class Newcomer:
         vectors = own.vectors()[:, columns]
         mean, usual_features = weights @ vectors, weights @ features
         deviations, features = vectors - mean, features - usual_features
-        coefficients = _ridge(features, deviations, weights)
-        variances = weights @ ((deviations - features @ coefficients) ** 2 + own.variances[:, columns])
+        coefficients = np.zeros((0, len(columns)))
+        if features.shape[1]:
+            coefficients = _ridge(features, deviations, weights)
+            deviations -= features @ coefficients
+        variances = (
+            weights @ np.square(deviations, out=deviations) + (weights.astype(evidence.dtype) @ own.variances)[columns]
+        )
 
         # Better than the average vector is the one vector that best stands in for every row, on the entries themselves.
         totals, sums = evidence.column_totals(side, np.maximum(counts, 1.0) ** (_COUNT_POWER - 1))
@@ -47,10 +52,8 @@ class Newcomer:
         residuals = sums - totals * (other.biases + design @ mean)
         gram = (design.T * totals @ design)[free, free]
         # As in a half sweep, doubt about the other side holds it back, and so does its own prior.
-        penalties = (totals @ other.variances[:, columns] * (columns > 0) + inference.noise / variances.clip(1e-12))[
-            free
-        ]
-        mean[free] += np.linalg.solve(gram + np.diag(penalties), residuals @ design[:, free])
+        penalties = totals @ other.variances[:, columns] * (columns > 0) + inference.noise / variances.clip(1e-12)
+        mean[free] += np.linalg.solve(gram + np.diag(penalties[free]), residuals @ design[:, free])
         return cls(mean, variances, usual_features, coefficients)
 
     def beliefs(self, n: int, dtype: np.dtype, features: np.ndarray | None = None) -> Beliefs:
@@ -65,7 +68,7 @@ def _ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np
     """Weighted ridge regressions, each column with the penalty that generalised cross-validation prefers."""
     spectrum, basis = np.linalg.eigh(features.T * weights @ features)
     spectrum, moments = np.maximum(spectrum, 0), basis.T @ (features.T * weights @ targets)
-    inverses = 1 / (spectrum + _PENALTIES[:, None] * (spectrum.max(initial=0) or 1.0))
+    inverses = 1 / (spectrum + _PENALTIES[:, None] * (spectrum.max() or 1.0))
     errors = weights @ targets**2 - (inverses * (2 - spectrum * inverses)) @ moments**2
     freedom = np.maximum(1 - (inverses @ spectrum + 1) * (weights @ weights), 1e-9)
     return basis @ (inverses[np.argmin(errors / freedom[:, None] ** 2, axis=0)].T * moments)

@@ -23,6 +23,15 @@ def _damping(counts: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (np.maximum(counts, 1.0) ** -_DAMPING).astype(dtype)
 
 
+def _raw_features(counts: np.ndarray, sums: np.ndarray, least_count: float) -> np.ndarray:
+    raw, damping = np.empty((len(counts), sums.shape[1] + 2), sums.dtype), _damping(counts, sums.dtype)
+    raw[:, 0], raw[:, 1] = _CONSTANT, np.log(np.maximum(counts, least_count))
+    # Halfway to unit length: the direction is the taste, and the length mostly repeats the count.
+    lengths = np.sqrt(damping * np.sqrt(np.einsum("ij,ij->i", sums, sums)))
+    np.multiply(sums, (damping / np.maximum(lengths, 1e-9))[:, None], out=raw[:, 2:])
+    return raw
+
+
 @dataclass
 class PatternFeatures:
     """One side's map from raw coordinates to standardised features. It is saved as its fields."""
@@ -33,30 +42,29 @@ class PatternFeatures:
     scales: np.ndarray
 
     @classmethod
-    def learn(cls, counts: np.ndarray, sums: np.ndarray, singular_values: np.ndarray) -> PatternFeatures:
+    def learn(
+        cls, counts: np.ndarray, sums: np.ndarray, singular_values: np.ndarray
+    ) -> tuple[PatternFeatures, np.ndarray]:
+        """Return the map under which the rows that have entries are standardised, and all rows' features."""
         rated = counts > 0
-        plain = np.zeros(sums.shape[1] + 2, sums.dtype), np.ones(sums.shape[1] + 2, sums.dtype)
-        features = cls(singular_values, float(counts[rated].min()), *plain)
-        raw = features(counts, sums)[rated]
-        deviations = raw.std(axis=0, dtype=np.float64)
+        least_count, shares = float(counts[rated].min()), (rated / np.count_nonzero(rated)).astype(sums.dtype)
+        features = _raw_features(counts, sums, least_count)
+        sizes = np.maximum(features.max(axis=0), -features.min(axis=0))
+        means = np.einsum("i,ij->j", shares, features, dtype=np.float64).astype(sums.dtype)
+        means[0] = 0
+        features -= means
+        deviations = np.sqrt(np.einsum("i,ij,ij->j", shares, features, features, dtype=np.float64))
         # A column that hardly varies, as all do in a full matrix, holds only rounding errors.
-        varies = deviations > 1e-3 * np.abs(raw).max(axis=0)
+        varies = deviations > 1e-3 * sizes
         weights = np.concatenate([[0, 1], singular_values / singular_values[0]])
-        features.means[1:] = raw.mean(axis=0, dtype=np.float64)[1:]
-        features.scales[1:] = (varies * weights / np.where(varies, deviations, 1))[1:]
-        return features
+        scales = (varies * weights / np.where(varies, deviations, 1)).astype(sums.dtype)
+        scales[0] = 1
+        features *= scales
+        return cls(singular_values, least_count, means, scales), features
 
     def __call__(self, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """The features of rows with these counts, and these sums of the other side's `basis` over their entries."""
-        raw = np.empty((len(counts), sums.shape[1] + 2), sums.dtype)
-        raw[:, 0], raw[:, 1] = _CONSTANT, np.log(np.maximum(counts, self.least_count))
-        np.multiply(sums, _damping(counts, sums.dtype)[:, None], out=raw[:, 2:])
-        # Halfway to unit length: the direction is the taste, and the length mostly repeats the count.
-        lengths = np.einsum("ij,ij->i", raw[:, 2:], raw[:, 2:]) ** 0.25
-        raw[:, 2:] /= np.maximum(lengths, 1e-9)[:, None]
-        raw -= self.means
-        raw *= self.scales
-        return raw
+        return (_raw_features(counts, sums, self.least_count) - self.means) * self.scales
 
 
 def pattern_sums(pattern: Operator, counts: dict[str, Any], n_vectors: int, seed: int) -> tuple[np.ndarray, dict]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mcfast._kernels import timeline
 from mcfast.data.blockwise import blockwise, factorize, look_up
 from mcfast.data.sparse import SparseRows
 
@@ -25,8 +26,10 @@ def _widths(times: np.ndarray) -> list[tuple[str, float]]:
         return []
     # Dates and Unix times (in seconds down to nanoseconds) follow the calendar; any other clock, its own span.
     second = next((1000.0**k for k in range(4) if 1e7 < abs(latest) / 1000.0**k < 1e10), None)
-    whole = np.all(np.isnan(times) | (times == np.rint(times)))
-    own = [second * period for period in _USER_PERIODS] if second else [1.0] * int(whole) + [span / 256, span / 16]
+    if second:
+        own = [second * period for period in _USER_PERIODS]
+    else:
+        own = [1.0] * int(np.all(np.isnan(times) | (times == np.rint(times)))) + [span / 256, span / 16]
     widths = [("user", width) for width in own] + [("item", span / _ITEM_PERIODS_A_SPAN)]
     return [*widths, ("all", span / _SHARED_PERIODS_A_SPAN)]
 
@@ -34,9 +37,7 @@ def _widths(times: np.ndarray) -> list[tuple[str, float]]:
 @blockwise()
 def period_keys(term: dict[str, Any], serials: np.ndarray, times: np.ndarray) -> np.ndarray:
     """One integer for each (owner, period); -1 where the time or the owner is unknown."""
-    periods = np.floor(np.minimum(times, term["lasts_until"]) / term["width"]) - term["first_period"]
-    valid = (periods >= 0) & (periods < 4 * _MAX_PERIODS) & (serials > 0)
-    return np.where(valid, (serials.astype(np.int64) << 32) + np.where(valid, periods, 0).astype(np.int64), -1)
+    return timeline.period_keys(serials, times, term["lasts_until"], term["width"], term["first_period"])
 
 
 class Periods:
@@ -47,10 +48,11 @@ class Periods:
         lasts_until = np.inf if owner == "user" else float(np.nanmax(times))
         self.term: dict[str, Any] = {"owner": owner, "width": width, "lasts_until": lasts_until}
         self.term["first_period"] = float(np.floor(np.nanmin(times) / width))
-        positions = entries.rows() if owner == "user" else entries.indices * (owner == "item")
-        codes, self.keys = factorize(period_keys(self.term, positions + 1, times))
+        positions = entries.rows() if owner == "user" else entries.indices * np.int32(owner == "item")
+        keys = period_keys(self.term, positions + 1, times)
+        codes, self.keys = factorize(keys, entries.indptr if owner == "user" else None)
         # As a matrix whose columns are the periods, sums over periods are the usual kernels'.
-        self.membership = replace(entries, indices=codes.astype(np.int32), n_columns=len(self.keys))
+        self.membership = replace(entries, indices=codes, n_columns=len(self.keys))
         self.weights = np.where(self.keys < 0, 0, self.membership.column_sums(entries.weights)).astype(np.float32)
         self.effects = np.zeros(len(self.keys), entries.values.dtype)
         self.variance, self.doubt = 0.02, 0.0
@@ -60,16 +62,13 @@ class Periods:
 
     def learn(self, residuals: np.ndarray, noise: float, n_jobs: int | None) -> None:
         """Refit the effects, and keep `residuals` up to date."""
-        weights = self.membership.weights
-        sums = self.membership.column_sums(residuals if weights is None else residuals * weights, n_jobs=n_jobs)
-        sums = (sums + self.weights * self.effects) * (self.weights > 0)
-        for _ in range(2):  # MacKay's update
-            inverse = 1 / (self.weights + noise / self.variance)
-            effects, determined = sums * inverse, self.weights @ inverse
-            self.variance = max(effects @ effects / (determined + 1e-9), 1e-8)
+        sums = self.membership.column_sums(self.membership.with_values(residuals).weighted_values(), n_jobs=n_jobs)
+        steps = np.empty_like(self.effects)
+        for final in (None, steps):  # MacKay's update, twice
+            squares, determined = timeline.shrink(sums, self.weights, self.effects, noise / self.variance, final)
+            self.variance = max(squares / (determined + 1e-9), 1e-8)
         self.doubt = float(noise * determined / len(residuals))
-        residuals -= look_up((effects - self.effects).astype(residuals.dtype), self.membership.indices)
-        self.effects[:] = effects
+        residuals -= look_up(steps, self.membership.indices)
 
     def saved(self) -> dict[str, Any]:
         order = np.argsort(self.keys)

@@ -5,21 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from mcfast.data.blockwise import blockwise, look_up
+from mcfast._kernels import timeline
+from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
-from mcfast.models.form import Form, Side
+from mcfast.linalg.products import residuals
+from mcfast.models.form import Side
 from mcfast.models.ridge import solve_rows
 
 _TREND_PENALTIES = (2.0, 10.0, 40.0, 160.0)
 _TREND_REACH = 2.0  # in standard deviations of a row's times: a trend goes no further
 
 
-@blockwise(per_row=("users",))
-def residuals_of(
-    entries: SparseRows, users: Side, items: Side, rank: int, offset: float, n_jobs: int | None
-) -> np.ndarray:
-    return entries.values - Form(rank, users, items, offset).score(entries.rows(), entries.indices, n_jobs)
+@blockwise(per_row=("own",))
+def residuals_of(entries: SparseRows, own: Side, other: Side, offset: float, n_jobs: int | None) -> np.ndarray:
+    """The values less these sides' scores, unweighted."""
+    biases = own.biases + offset, other.biases
+    return residuals(replace(entries, weights=None), own.rows, other.rows, n_jobs, biases)[0]
 
 
 @dataclass
@@ -28,27 +31,35 @@ class Trend:
     slopes: Side
 
 
-def lateness_of(spans: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return np.nan_to_num((times - spans[:, 0]) * spans[:, 1]).clip(-_TREND_REACH, _TREND_REACH)
+def lateness_of(spans: np.ndarray, rows: np.ndarray, times: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """How far each time lies after its row's mean time, in the row's standard deviations."""
+    lateness = np.empty(len(times), dtype)
+    timeline.lateness(spans, rows, times, _TREND_REACH, lateness)
+    return lateness
+
+
+@blockwise(np.concatenate)
+def _time_moments(entries: SparseRows) -> np.ndarray:
+    assert entries.times is not None
+    return timeline.row_moments(entries.indptr, entries.times)
+
+
+@blockwise(per_row=("spans",))
+def _as_regression(left: SparseRows, spans: np.ndarray) -> SparseRows:
+    """(value - lateness x slope)^2 is lateness^2 (value / lateness - slope)^2, which ALS's half sweep minimises."""
+    assert left.times is not None
+    lateness = lateness_of(spans, left.rows(), left.times, left.values.dtype)
+    lateness *= np.abs(lateness) >= 1e-3
+    targets = np.divide(left.values, lateness, out=np.zeros_like(lateness), where=lateness != 0)
+    return replace(left, values=targets, weights=left.with_values(lateness**2).weighted_values(), times=None)
 
 
 def fit_trend(left: SparseRows, other: Side, rank: int, seed: int, n_jobs: int | None) -> Trend:
     """Ridge regression on lateness x (1, the other side's factors), keeping what pays on held-out entries."""
-    assert left.times is not None
-    dtype, rows, timed = left.values.dtype, left.rows(), ~np.isnan(left.times)
-    counts = left.row_sums(timed.astype(np.float32), n_jobs=n_jobs).clip(1)
-    means = left.row_sums(np.nan_to_num(left.times), n_jobs=n_jobs) / counts
-    late = np.nan_to_num(left.times - look_up(means, rows))
-    spread = np.sqrt(left.row_sums(late**2, n_jobs=n_jobs) / counts)
+    means, spread = _time_moments(left).T
     # A few minutes show no trend, however they are stretched.
     spans = np.column_stack([means, 1 / (spread + (np.median(spread) + 0.1 * spread.mean() or 1.0))])
-    lateness = np.clip(late * look_up(spans[:, 1], rows), -_TREND_REACH, _TREND_REACH).astype(dtype)
-    del late
-    lateness *= np.abs(lateness) >= 1e-3
-    targets = np.divide(left.values, lateness, out=np.zeros_like(lateness), where=lateness != 0)
-    scaled = replace(
-        left, values=targets, weights=lateness**2 * (1 if left.weights is None else left.weights), times=None
-    )
+    scaled, dtype = _as_regression(left, spans), left.values.dtype
     other = replace(other, biases=np.zeros_like(other.biases))
 
     def fitted(entries: SparseRows, rank: int, penalty: float) -> Side:
@@ -62,7 +73,7 @@ def fit_trend(left: SparseRows, other: Side, rank: int, seed: int, n_jobs: int |
 
     def error(slopes: Side, rank: int) -> float:
         basis = other if rank else Side.zeros(len(other), 0, dtype)
-        return float(np.sum(held_out.weights * residuals_of(held_out, slopes, basis, rank, 0.0, n_jobs) ** 2))
+        return float(np.sum(held_out.weights * residuals_of(held_out, slopes, basis, 0.0, n_jobs) ** 2))
 
     errors = {
         (r, penalty): error(fitted(train, r, penalty), r) for r in sorted({0, rank}) for penalty in _TREND_PENALTIES
