@@ -1,10 +1,10 @@
-"""The fitted form's scores for a list of (user, item) positions."""
+"""Scores for a list of (user, item) positions: the fitted form's, and NeuralSVD's correction of them."""
 from time import perf_counter
 
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 
-from vectors cimport dot, prefetch_row, real
+from vectors cimport LANES, dot, greater, load, prefetch_row, real, splat, total, vec
 
 cdef enum:
     AHEAD = 12
@@ -53,3 +53,28 @@ cdef void score_block(
         scores[k] = offset + bias_of(&user, k) + bias_of(&item, k) + dot(
             factors_of(&user, k, width), factors_of(&item, k, width), width
         )
+
+
+def add_network(
+    const real[:, ::1] of_users, const real[:, ::1] of_items, const real[:, ::1] layers, const int32_t[:, :] users,
+    const int32_t[:, :] items, double offset, double unit, double bias, double[:, ::1] scores, int n_threads,
+):
+    """Add to each score, whose user and item stand at its place, `unit` times the output of a one-layer perceptron.
+
+    Its hidden units are relu(the user's row + the item's row + layers[0] (score - offset) / unit), and its output is
+    their product with layers[1], plus `bias`. All rows are padded.
+    """
+    cdef int64_t row, column, k, width = layers.shape[1]
+    cdef const real* user
+    cdef const real* item
+    cdef vec standard, hidden, sums
+    cdef double started = perf_counter()
+    for row in prange(scores.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        for column in range(scores.shape[1]):
+            user, item = &of_users[users[row, column], 0], &of_items[items[row, column], 0]
+            standard, sums = splat(<real>((scores[row, column] - offset) / unit)), splat(0)
+            for k in range(width // LANES):
+                hidden = standard * load(&layers[0, k * LANES]) + load(user + k * LANES) + load(item + k * LANES)
+                sums = sums + greater(hidden, splat(0)) * load(&layers[1, k * LANES])
+            scores[row, column] += unit * (total(sums) + bias)
+    return perf_counter() - started

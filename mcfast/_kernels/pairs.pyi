@@ -13,3 +13,15 @@ def score(
     scores: ndarray,
     n_threads: int,
 ) -> float: ...
+def add_network(
+    of_users: ndarray,
+    of_items: ndarray,
+    layers: ndarray,
+    users: ndarray,
+    items: ndarray,
+    offset: float,
+    unit: float,
+    bias: float,
+    scores: ndarray,
+    n_threads: int,
+) -> float: ...

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mcfast._kernels import pairs
+from mcfast._kernels.padding import padded
 from mcfast.data.sparse import SparseRows
 from mcfast.models.form import Form, Side
 
@@ -69,3 +71,14 @@ def test_sketches_change_no_list(rank, dtype, size, bias, monkeypatch):
     together = form.catalogue.search(form.users.rows, 20)
     alone = [form.catalogue.search(form.users.rows[k : k + 1], 20) for k in range(40)]
     assert_array_equal(np.concatenate(alone, axis=1), together)
+
+
+@pytest.mark.parametrize("n_hidden", [1, 37])
+def test_the_network_matches_numpy(n_hidden):
+    rng = np.random.default_rng(0)
+    of_users, of_items, layers = (rng.normal(size=(n, n_hidden)).astype(np.float32) for n in (5, 9, 2))
+    scores, (users, items) = rng.normal(size=(5, 9)), np.indices((5, 9), np.int32)
+    hidden = of_users[users] + of_items[items] + layers[0] * (scores[..., None] - 3) / 2
+    expected = scores + 2 * (hidden.clip(0) @ layers[1] + 0.5)
+    pairs.add_network(*map(padded, (of_users, of_items, layers)), users, items, 3, 2, 0.5, scores, 2)
+    assert_allclose(scores, expected, atol=1e-4)

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from mcfast._checks import check_memory
+from mcfast._kernels import pairs, threads
+from mcfast._kernels.padding import padded
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.base import Model
@@ -23,7 +26,6 @@ _CHECKING_SHARE, _PATIENCE, _BATCH = 0.2, 5, 256
 # Learning starts on a plateau, which a few short epochs would not cross.
 _LEAST_STEPS, _LEAST_EPOCHS = 600, 50
 _LEAST_CHECKS = 15  # fewer examples would let a network pass by luck
-_BLOCK_CELLS = 1 << 18
 
 
 class NeuralSVD(SecondStage):
@@ -142,43 +144,37 @@ class NeuralSVD(SecondStage):
         (first, second), (first_biases, second_biases), trust = layers[len(curve) - 1 if self.tol else -1]
         return first, first_biases, size * trust * second[:, 0], size * trust * float(second_biases[0])
 
-    def _hidden_inputs(self, name: str, side: Side) -> np.ndarray:
-        """What each of these users or items adds to the hidden units."""
-        return (_described(side, self.rank_, self.network_["unit"]) @ self.network_[name]).astype(np.float32)
-
-    def _correction(self, scores: np.ndarray, of_users: np.ndarray, of_items: np.ndarray) -> np.ndarray:
-        network = self.network_
-        hidden = ((scores - network["offset"]) / network["unit"]).astype(np.float32)[..., None] * network["on_score"]
-        hidden += of_users
-        hidden += of_items
-        outputs = np.einsum("...k,k", np.maximum(hidden, 0, out=hidden), network["weights"])
-        return network["unit"] * (outputs.astype(np.float64) + network["bias"])
-
     def _score_pairs(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         form = self.fitted.form
         scores = form.score(users, items, self.n_jobs)
-        if not self.network_:
-            return scores
-        (users, user_places), (items, item_places) = (np.unique(ids, return_inverse=True) for ids in (users, items))
-        of_users = self._hidden_inputs("user", form.users.take(users))
-        of_items = self._hidden_inputs("item", form.items.take(items))
-        step = 1 + _BLOCK_CELLS // self.hidden
-        for start in range(0, len(scores), step):
-            part = slice(start, start + step)
-            scores[part] += self._correction(scores[part], of_users[user_places[part]], of_items[item_places[part]])
+        (user_places, users), (item_places, items) = pd.factorize(users), pd.factorize(items)
+        self._correct(
+            scores[:, None], form.users.take(users), form.items.take(items), user_places[:, None], item_places[:, None]
+        )
         return scores
 
     def _score_all_items(self, users: Side, positions: np.ndarray) -> np.ndarray:
         form = self.fitted.form
         scores = form.score_all_items(users)
-        if not self.network_:
-            return scores
-        of_users, of_items = self._hidden_inputs("user", users), self._hidden_inputs("item", form.items)
-        step = 1 + _BLOCK_CELLS // of_items.size
-        for start in range(0, len(scores), step):
-            part = slice(start, start + step)
-            scores[part] += self._correction(scores[part], of_users[part, None], of_items)
+        self._correct(scores, users, form.items, *np.indices(scores.shape, sparse=True))
         return scores
+
+    def _correct(self, scores: np.ndarray, users: Side, items: Side, *places: np.ndarray) -> None:
+        """Add the network's output to a matrix of scores. `places` give each one's row of `users` and of `items`."""
+        if not (network := self.network_):
+            return
+        pairs.add_network(
+            padded(_described(users, self.rank_, network["unit"]) @ network["user"], np.float32),
+            padded(_described(items, self.rank_, network["unit"]) @ network["item"], np.float32),
+            padded(np.stack([network["on_score"], network["weights"]]), np.float32),
+            np.broadcast_to(places[0].astype(np.int32), scores.shape),
+            np.broadcast_to(places[1].astype(np.int32), scores.shape),
+            network["offset"],
+            network["unit"],
+            network["bias"],
+            scores,
+            threads(self.n_jobs, scores.size * len(network["weights"])),
+        )
 
 
 def _described(side: Side, rank: int, unit: float) -> np.ndarray:
