@@ -89,7 +89,7 @@ cdef double run_cell(const Epoch* job, int64_t first, int64_t last, int64_t widt
     elif width == 8 * LINE:
         squared_error = descend(job[0], first, last, 8 * LINE, True, False)
     else:
-        squared_error = descend(job[0], first, last, width, False, False)
+        squared_error = descend(job[0], first, last, width, True, False)
     restore_subnormals(mode)
     return squared_error
 

@@ -1,4 +1,4 @@
-"""Memory and threads.
+"""Memory, threads and instruction sets.
 
 All on the large matrix, at rank 32. Memory is the growth of the peak resident set from the caller's three arrays to
 the fitted model, less the factors, at otherwise default settings. It includes `Ratings` and every sorted copy.
@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from bench import data, tasks
 from bench.contestants import Ours
 from bench.environments import Unavailable
 from bench.jobs import job
-from bench.rows import Row, at_most, faster, slower
+from bench.rows import Row, at_most, duration, faster, slower
 from bench.worker import Result, Split
 
 # What is swept, its parameters, and the sweeps of the long fit.
@@ -44,7 +45,7 @@ def fit_memory(split: Split, model: str, rank: int) -> Result:
 
 
 def sweep(parameters: dict[str, Any], sweeps: int, n_jobs: int = 2) -> Result:
-    return Ours(tasks.fit, data.large(), rank=32, tol=0, n_jobs=n_jobs, **parameters).sweep(1, sweeps, repeats=2)
+    return Ours(tasks.fit, data.large(), tol=0, n_jobs=n_jobs, **{"rank": 32} | parameters).sweep(1, sweeps, repeats=2)
 
 
 @contextmanager
@@ -83,3 +84,16 @@ def busy_core() -> Iterator[Row]:
         with one_core_busy():
             busy = sweep(parameters, sweeps)
         yield slower(f"{what}, one core busy", busy, idle, times=2.5)
+
+
+@job
+def instruction_sets() -> Iterator[Row]:
+    """Sweeps on each instruction set that this processor and build have."""
+    from mcfast._kernels.machine import USABLE_ISAS
+
+    for what, parameters, sweeps in [*SWEEPS, ("`BayesianMF` sweep, rank 31", {"model": "bayesianmf", "rank": 31}, 5)]:
+        figures = []
+        for isa in USABLE_ISAS:
+            with mock.patch.dict(os.environ, MCFAST_ISA=isa):
+                figures.append(f"{isa} {duration(sweep(parameters, sweeps))}")
+        yield Row(what, mcfast=", ".join(figures))

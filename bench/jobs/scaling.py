@@ -1,7 +1,8 @@
 """Sizes and shapes.
 
-The public calls at default settings, each timed once. The sizes are a 100 x 100 matrix, the large matrix, and eleven
-copies of that under different users. Time is in line with the job where it grows about as the ratings do.
+Each call is timed once, at default settings unless a row says otherwise. The three sizes are 3,000 ratings in a
+100 x 100 matrix, the large matrix (9 million), and one from the same generator with eleven times the users
+(99 million). Time is in line with the job where it grows about as the ratings do.
 """
 
 import resource
@@ -19,6 +20,7 @@ from bench.jobs import job
 from bench.rows import Row, duration
 from bench.worker import Entries, Result, Split, timed
 
+RANKS = (7, 31, 33, 50, 100)
 SHAPES = {
     "Very tall, 300,000 x 20": (300_000, 20),
     "Very wide, 20 x 300,000": (20, 300_000),
@@ -35,6 +37,14 @@ def stars(shape: tuple[int, int], n: int) -> Entries:
     return Entries(users, items, np.rint(rng.normal(3 + 0.5 * (x[users] * y[items]).sum(axis=1), 0.5)).clip(1, 5))
 
 
+def _tiny() -> Entries:
+    return stars((100, 100), 3000)
+
+
+def _peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
 def time_calls(entries: Entries) -> dict[str, float]:
     import mcfast
 
@@ -49,31 +59,31 @@ def time_calls(entries: Entries) -> dict[str, float]:
     del ratings
     for name in ("Baseline", "ALS", "SGD", "BayesianMF"):
         model = call(f"`{name}.fit`", lambda name=name: mcfast.fit(train, name))
+    user, item = model.user_ids_[0], model.item_ids_[0]
     call("`predict`, a tenth", lambda: model.predict(test))
+    call("`predict` with `return_std`, a tenth", lambda: model.predict(test, return_std=True))
     call("`evaluate`, a tenth", lambda: mcfast.evaluate(model, test, unknown="baseline"))
+    call("`evaluate` with `n=10`, a tenth", lambda: mcfast.evaluate(model, test, n=10, unknown="baseline"))
     call("`recommend`, all users", model.recommend)
-    call("`similar_items`, one", lambda: model.similar_items(model.item_ids_[0]))
-    call("`recommend_for`, one", lambda: model.recommend_for({model.item_ids_[0]: 5.0}))
+    call("`similar_items`, one", lambda: model.similar_items(item))
+    call("`similar_users`, one", lambda: model.similar_users(user))
+    call("`recommend_for`, one", lambda: model.recommend_for({item: 5.0}))
+    call("`explain`, one", lambda: model.explain(user, item))
     with tempfile.TemporaryDirectory() as folder:
         call("`save`", lambda: model.save(Path(folder, "model")))
         call("`load`", lambda: mcfast.load(Path(folder, "model")))
-    call(
-        "`update`, 100 ratings",
-        lambda: model.update(mcfast.Ratings(test.users[:100], test.items[:100], test.values[:100])),
-    )
+    few = mcfast.Ratings(test.users[:100], test.items[:100], test.values[:100])
+    call("`update`, 100 ratings", lambda: model.update(few))
     return seconds
 
 
-def at_size(split: Split, copies: int) -> Result:
-    tiny = stars((100, 100), 3000)
-    time_calls(tiny)  # loads the lazy imports
-    users = np.concatenate([split.train.users + k * split.shape[0] for k in range(copies)] or [tiny.users])
-    entries = Entries(users, *(np.tile(array, copies) for array in split.train[1:])) if copies else tiny
-    return {"calls": time_calls(entries), "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+def at_size(split: Split | None) -> Result:
+    time_calls(_tiny())  # loads the lazy imports
+    return {"calls": time_calls(split.train if split else _tiny()), "gigabytes": _peak_gigabytes()}
 
 
 def in_shape(_: None, shape: list[int], text_ids: bool = False) -> Result:
-    time_calls(stars((100, 100), 3000))
+    time_calls(_tiny())
     entries = stars((shape[0], shape[1]), 2_000_000)
     if text_ids:
         entries = Entries(*(np.char.add("id", ids.astype(str)).astype(object) for ids in entries[:2]), entries.values)
@@ -81,15 +91,75 @@ def in_shape(_: None, shape: list[int], text_ids: bool = False) -> Result:
         return time_calls(entries)
 
 
+def _sittings(users: np.ndarray) -> np.ndarray:
+    """Unix times: each user begins on some day of ten years, and rates in five sittings of half an hour."""
+    rng = np.random.default_rng(0)
+    times = rng.integers(10**9, 1.3e9, users.max() + 1).astype(np.float64)[users]
+    times += 864_000 * rng.integers(5, size=len(users), dtype=np.int32)
+    times += rng.integers(1800, size=len(users), dtype=np.int32)
+    return times
+
+
+def one_fit(split: Split | None, model: str, with_times: bool = False, **parameters: Any) -> Result:
+    """A model's fit alone. Those `parameters` that it does not have are left out."""
+    import mcfast
+
+    chosen = getattr(mcfast, model)()
+    chosen.set_params(**{name: value for name, value in parameters.items() if name in chosen.get_params()})
+    with warnings.catch_warnings(action="ignore"):
+        for entries in (_tiny(), split.train if split else _tiny()):
+            times = _sittings(entries.users) if with_times else None
+            ratings = mcfast.Ratings(*entries, time=times, kind=chosen.input_kind)
+            del times
+            try:
+                _, seconds = timed(lambda ratings=ratings: chosen.fit(ratings))
+            except MemoryError:
+                return {}
+    return {"seconds": seconds, "gigabytes": _peak_gigabytes()}
+
+
+def _growth(what: str, results: list[Result]) -> Row:
+    """A row of times at the three sizes. An empty result is a refusal."""
+    figures = ", ".join(duration(result) if result else "refused" for result in results)
+    usual, huge = results[1:]
+    if not (usual and huge):
+        return Row(what, mcfast=figures)
+    memory = f"peaks {usual['gigabytes']:.1f} GB, {huge['gigabytes']:.1f} GB" if "gigabytes" in huge else ""
+    ratio = f"{huge['seconds'] / usual['seconds']:.1f}x for 11x the ratings"
+    return Row(what, mcfast=figures, mcfast_quality=memory, ratio=ratio)
+
+
 @job
 def sizes() -> Iterator[Row]:
     """Every common call on 3,000, 9 million and 99 million ratings."""
-    tiny, usual, huge = (Ours(at_size, data.large(), copies=copies).best_of() for copies in (0, 1, 11))
-    for name in tiny["calls"]:
-        times = [size["calls"][name] for size in (tiny, usual, huge)]
-        figures = ", ".join(duration({"seconds": seconds}) for seconds in times)
-        yield Row(name, mcfast=figures, ratio=f"{times[2] / times[1]:.1f}x for 11x the ratings")
-    yield Row("Peak memory of the process", mcfast=f"{usual['gigabytes']:.1f} GB, {huge['gigabytes']:.1f} GB")
+    folders = None, data.large(), data.huge()
+    runs = [Ours(at_size, folder).best_of() for folder in folders]
+    for name in runs[0]["calls"]:
+        yield _growth(name, [{"seconds": run["calls"][name]} for run in runs])
+    yield Row("Peak memory of the process", mcfast=f"{runs[1]['gigabytes']:.1f} GB, {runs[2]['gigabytes']:.1f} GB")
+    with_times = [Ours(one_fit, folder, model="BayesianMF", with_times=True).best_of() for folder in folders]
+    yield _growth("`BayesianMF.fit` with times", with_times)
+
+
+@job
+def every_model() -> Iterator[Row]:
+    """Every model: a whole fit of 3,000 ratings, and set-up and three sweeps of 9 million and 99 million."""
+    from mcfast.models import model_names
+
+    for model in model_names():
+        tiny = Ours(one_fit, None, model=model).best_of()
+        short = [Ours(one_fit, f, model=model, max_iter=3, tol=0).best_of() for f in (data.large(), data.huge())]
+        yield _growth(f"`{model}`: the whole fit, then 3 sweeps", [tiny, *short])
+
+
+@job
+def ranks() -> Iterator[Row]:
+    """A sweep of the large matrix at odd ranks, and in float64."""
+    for model in ("SGD", "ALS", "ImplicitALS", "BayesianMF"):
+        for dtype in ("float32", "float64"):
+            fits = {rank: Ours(one_fit, data.large(), model=model, rank=rank, dtype=dtype, tol=0) for rank in RANKS}
+            figures = (f"{rank}: {duration(fit.sweep(1, 5))}" for rank, fit in fits.items())
+            yield Row(f"`{model}` sweep in {dtype}, by rank", mcfast=", ".join(figures))
 
 
 @job
