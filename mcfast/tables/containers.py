@@ -38,8 +38,12 @@ class Table:
         if positions is None:
             plain = [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in self.frame.dtypes]
             positions = [k for k, yes in enumerate(plain) if yes or _takes_part(self.frame.iloc[:, k])]
-        numbers = self.frame.iloc[:, list(positions)]
-        self.positions, self.names, self.matrix = positions, numbers.columns, as_float_matrix(numbers)
+        numbers = self.frame if len(positions) == self.frame.shape[1] else self.frame.iloc[:, list(positions)]
+        self.positions, self.names, self.matrix = (
+            positions,
+            numbers.columns,
+            np.ascontiguousarray(as_float_matrix(numbers)),
+        )
 
     def ranked_columns(self) -> dict[Hashable, list[Any]]:
         """The categories of each column that takes part by their ranks."""
@@ -68,7 +72,7 @@ class Table:
             and self.frame is self.source
             and (self.frame.dtypes == matrix.dtype).all()
         ):
-            return pd.DataFrame(matrix, self.frame.index, self.frame.columns).__finalize__(self.frame)
+            return pd.DataFrame(matrix, self.frame.index, self.frame.columns, copy=False).__finalize__(self.frame)
         columns = {
             self.positions[k]: _filled_column(self.frame.iloc[:, self.positions[k]], matrix[:, k], missing[:, k])
             for k in np.flatnonzero(missing.any(axis=0)).tolist()

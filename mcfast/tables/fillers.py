@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from mcfast.models.base import Model
 from mcfast.models.choice import as_model
 from mcfast.models.parameters import draw_seed
 from mcfast.models.probabilistic import BayesianMF
-from mcfast.tables.gaps import gaps_of
+from mcfast.tables.gaps import Pattern
 from mcfast.tables.neighbours import Neighbours
 from mcfast.tables.posterior import TablePosterior
 
@@ -70,7 +71,7 @@ class TableFiller:
         self.n_iter, self.neighbours = 0, None
         if not self.varying.any():
             return
-        sample = _sample_rows(matrix, seed)[:, self.varying].astype(np.float64)
+        sample = _sample_rows(matrix, seed).compress(self.varying, axis=1).astype(np.float64, copy=False)
         ranges = (self.highest / 2 - self.lowest / 2)[self.varying]  # divided out first, so that no square overflows
         self.centres = np.nanmean(sample / ranges, axis=0) * ranges
         self.units = np.maximum(np.nanstd(sample / ranges, axis=0), 1e-3) * ranges
@@ -99,20 +100,22 @@ class TableFiller:
     fitted_gaps = gaps
 
     def _chunk_gaps(self, matrix: np.ndarray) -> np.ndarray:
-        filled = np.tile(self.lowest, (len(matrix), 1))
-        if self.varying.any():
-            table = ((matrix[:, self.varying] - self.centres) / self.units).clip(-_FARTHEST, _FARTHEST)
-            gaps = gaps_of(table)
-            values = self._linear(table, gaps)
+        pattern = Pattern(matrix)
+        columns, table = pattern.gaps.columns, matrix
+        values = self.lowest[columns]  # right for the constant columns
+        if not self.varying.all():
+            pattern = Pattern(table := matrix.compress(self.varying, axis=1))
+        if len(pattern.gaps):
+            table = ((table - self.centres) / self.units).clip(-_FARTHEST, _FARTHEST)
+            (scores,), at = self._linear([table], pattern), pattern.gaps.columns
             if self.neighbours is not None:
-                values += self.neighbours.correction(table, gaps, values, self._linear)
-            table[np.isnan(table)] = values
-            filled[:, self.varying] = (table * self.units + self.centres).clip(*self.bounds)
-        return filled[np.isnan(matrix)]
+                scores += self.neighbours.correction(table, pattern, scores, self._linear)
+            values[self.varying[columns]] = (scores * self.units[at] + self.centres[at]).clip(*self.bounds.take(at, 1))
+        return values
 
-    def _linear(self, table: np.ndarray, cells: SparseRows) -> np.ndarray:
-        low, high = ((self.bounds - self.centres) / self.units)[:, cells.indices]
-        return self.posterior.predict(table, cells).clip(low, high)
+    def _linear(self, tables: Sequence[np.ndarray], pattern: Pattern) -> np.ndarray:
+        bounds = (self.bounds - self.centres) / self.units
+        return self.posterior.predict(tables, pattern).clip(*bounds.take(pattern.gaps.columns, axis=1))
 
     def _choose_bounds(self, table: np.ndarray) -> None:
         noises = np.sqrt(self.posterior.noises)

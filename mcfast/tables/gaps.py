@@ -1,8 +1,9 @@
-"""Sums over the observed cells of each row of a dense table."""
+"""Where a dense table's gaps are, and sums over the observed cells of each of its rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,9 +12,44 @@ from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
 
 
-def gaps_of(table: np.ndarray) -> SparseRows:
-    """The cells that hold NaN, each with the value 0."""
-    return SparseRows.from_dense(np.where(np.isnan(table), 0.0, np.nan))
+class Places:
+    """The cells that a mask marks, row by row. Finding them once is much quicker than indexing by the mask."""
+
+    def __init__(self, mask: np.ndarray) -> None:
+        n_rows, self.n_columns = mask.shape
+        self.flat, starts = np.flatnonzero(mask), self.n_columns * np.arange(n_rows + 1)
+        self.indptr = np.searchsorted(self.flat, starts)
+        self.columns = (self.flat - np.repeat(starts[:-1], np.diff(self.indptr))).astype(np.int32)
+
+    def __len__(self) -> int:
+        return len(self.flat)
+
+    def take(self, table: np.ndarray) -> np.ndarray:
+        return table.take(self.flat)
+
+    def put(self, table: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A copy of the table with these values in these cells."""
+        result = table.copy()
+        result.ravel()[self.flat] = values
+        return result
+
+    def holding(self, values: np.ndarray) -> SparseRows:
+        return SparseRows(self.indptr, self.columns, values, self.n_columns)
+
+
+class Pattern:
+    """A table's cells that hold NaN, and the others."""
+
+    def __init__(self, table: np.ndarray) -> None:
+        self.missing = np.isnan(table)
+
+    @cached_property
+    def gaps(self) -> Places:
+        return Places(self.missing)
+
+    @cached_property
+    def observed(self) -> Places:
+        return Places(~self.missing)
 
 
 @dataclass
@@ -26,10 +62,12 @@ class Observed:
     n_jobs: int | None
 
     @classmethod
-    def of(cls, table: np.ndarray, mostly_full: bool, dtype: DTypeLike, n_jobs: int | None) -> Observed:
-        cells = SparseRows.from_dense(table.astype(dtype, copy=False))
-        marks, mark = (gaps_of(table), -1) if mostly_full else (cells, 1)
-        return cls(cells, marks.with_values(np.full(len(marks), mark, dtype)), mostly_full, n_jobs)
+    def of(
+        cls, table: np.ndarray, pattern: Pattern, mostly_full: bool, dtype: DTypeLike, n_jobs: int | None
+    ) -> Observed:
+        cells = pattern.observed.holding(pattern.observed.take(table).astype(dtype, copy=False))
+        marked, mark = (pattern.gaps, -1) if mostly_full else (pattern.observed, 1)
+        return cls(cells, marked.holding(np.full(len(marked), mark, dtype)), mostly_full, n_jobs)
 
     def sums(self, block: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's sum of the block's rows at its observed cells, as (its own part, a part that all share).

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
-import scipy.optimize
+from scipy.optimize import nnls
 
 from mcfast._kernels.padding import padded
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
 from mcfast.models.serving.catalogue import Catalogue
-from mcfast.tables.gaps import gaps_of
+from mcfast.tables.gaps import Pattern
 
-# Gives the expected values at some cells from the rows' observed ones.
-Predictor = Callable[[np.ndarray, SparseRows], np.ndarray]
+# For each table, the expected values in a pattern's gaps, from its values in the other cells.
+Predictor = Callable[[Sequence[np.ndarray], Pattern], np.ndarray]
 
 _SIZES = (4, 16, 64)
 _FILLED_WEIGHT = 0.3  # how much a cell that was only predicted counts in a distance
@@ -37,28 +37,27 @@ class Neighbours:
     """
 
     def __init__(self, table: np.ndarray, predict: Predictor, n_jobs: int | None) -> None:
-        gaps = gaps_of(table)
+        pattern = Pattern(table)
         self.n_jobs, self.filled_weight = n_jobs, _FILLED_WEIGHT
-        self._set_rows(table, predict(table, gaps))
+        self._set_rows(pattern.gaps.put(table, predict([table], pattern)[0]))
         self.sizes = sorted({min(size, len(table) - 1) for size in _SIZES})
         self.fingerprints, self.first_rows = np.unique(_fingerprints(table), return_index=True)
         self.weights = np.zeros(2 * len(self.sizes))
 
-    def _set_rows(self, table: np.ndarray, gaps: np.ndarray) -> None:
-        self.rows = table.copy()
-        self.rows[np.isnan(table)] = gaps
+    def _set_rows(self, filled: np.ndarray) -> None:
+        self.rows = filled
         # Minus a weighted squared distance is a dot product with these, up to a constant.
         terms = np.hstack([self.rows, self.rows**2], dtype=np.float32)
-        self.catalogue = Catalogue(terms, np.zeros(len(table), np.float32), np.zeros_like(terms[:1]))
+        self.catalogue = Catalogue(terms, np.zeros(len(filled), np.float32), np.zeros_like(terms[:1]))
 
     def learn(self, table: np.ndarray, predict: Predictor, seed: int) -> bool:
         """Fit the weights by hiding some of the table's cells, and say whether the correction is worth making."""
         gain = self._fit_weights(table, predict, seed)
         if gain > _LARGE_GAIN:
             # The linear model is then a poor guide: measure by observed cells alone, and fill the neighbours anew.
-            gaps, self.filled_weight = gaps_of(table), 0.0
-            linear = predict(table, gaps)
-            self._set_rows(table, linear + self.correction(table, gaps, linear, predict))
+            pattern, self.filled_weight = Pattern(table), 0.0
+            (linear,) = predict([table], pattern)
+            self._set_rows(pattern.gaps.put(table, linear + self.correction(table, pattern, linear, predict)))
             gain = self._fit_weights(table, predict, seed)
         return gain > 0
 
@@ -72,46 +71,48 @@ class Neighbours:
         if hidden.sum() < _LEAST_HELD_OUT or len(table) < 2 * _SIZES[0]:
             return 0.0
         rest = np.where(hidden, np.nan, sample)
-        gaps = gaps_of(rest)
-        linear, scored = predict(rest, gaps), hidden[np.isnan(rest)]
-        terms = self._terms(rest, gaps, linear, own_rows, predict, np.ones(len(self.weights), bool))[scored]
+        pattern = Pattern(rest)
+        (linear,), scored = predict([rest], pattern), np.flatnonzero(pattern.gaps.take(hidden))
+        terms = self._terms(rest, pattern, linear, own_rows, predict, np.ones(len(self.weights), bool))[:, scored].T
         errors = sample[hidden] - linear[scored]
         penalty = np.sqrt(_PENALTY_CELLS * np.mean(errors**2)) * np.eye(len(self.weights))
-        self.weights, _ = scipy.optimize.nnls(np.vstack([terms, penalty]), np.append(errors, self.weights))
+        self.weights, _ = nnls(np.vstack([terms, penalty]), np.append(errors, self.weights))
         # Akaike's criterion: each weight in use would explain one cell's worth of error by chance.
         gain = np.sum(errors**2) - np.sum((errors - terms @ self.weights) ** 2)
         return float(gain / (np.sum(errors**2) or 1.0) - 2 * np.count_nonzero(self.weights) / len(errors))
 
-    def correction(self, table: np.ndarray, gaps: SparseRows, linear: np.ndarray, predict: Predictor) -> np.ndarray:
+    def correction(self, table: np.ndarray, pattern: Pattern, linear: np.ndarray, predict: Predictor) -> np.ndarray:
         """What to add to the `linear` predictions of the gaps. A row that was fitted is not its own neighbour."""
         fingerprints = _fingerprints(table)
         places = np.searchsorted(self.fingerprints, fingerprints).clip(max=len(self.fingerprints) - 1)
         own_rows = np.where(self.fingerprints[places] == fingerprints, self.first_rows[places], -1)
-        return (self._terms(table, gaps, linear, own_rows, predict, self.weights > 0) * self.weights).sum(axis=1)
+        terms = self._terms(table, pattern, linear, own_rows, predict, self.weights > 0)
+        return sum((weight * term for weight, term in zip(self.weights, terms, strict=True)), np.zeros(len(linear)))
 
     def _terms(
         self,
         table: np.ndarray,
-        gaps: SparseRows,
+        pattern: Pattern,
         linear: np.ndarray,
         own_rows: np.ndarray,
         predict: Predictor,
         wanted: np.ndarray,
     ) -> np.ndarray:
-        missing, filled, n = np.isnan(table), table.copy(), len(self.rows)
-        filled[missing] = linear
-        weights = np.where(missing, self.filled_weight, 1.0)
-        queries = padded(np.hstack([2 * weights * filled, -weights]), np.float32)
+        """A row for each weight, and a column for each gap. Only the `wanted` rows need be worked out."""
+        gaps, n = pattern.gaps, len(self.rows)
+        weights = np.where(pattern.missing, self.filled_weight, 1.0)
+        queries = padded(np.hstack([2 * weights * gaps.put(table, linear), -weights]), np.float32)
         itself = SparseRows(np.arange(n + 1), np.arange(n, dtype=np.int32), np.ones(n), n)
         largest = self.sizes[np.flatnonzero(wanted)[-1] // 2]
         nearest, _ = self.catalogue.search(queries, largest, itself, own_rows.astype(np.int32), n_jobs=self.n_jobs)
-        terms = np.zeros((len(gaps), len(wanted)))
+        terms, means = np.zeros((len(wanted), len(gaps))), {}
         for k, size in enumerate(self.sizes):
             if wanted[2 * k : 2 * k + 2].any():
                 members = nearest[:, :size].ravel().clip(0)
                 averages = SparseRows(size * np.arange(len(table) + 1), members, np.full(len(members), 1 / size), n)
-                means = multiply(averages, self.rows, self.n_jobs)
-                terms[:, 2 * k] = means[missing] - linear
-                if wanted[2 * k + 1]:
-                    terms[:, 2 * k + 1] = means[missing] - predict(np.where(missing, np.nan, means), gaps)
+                means[k] = np.ascontiguousarray(multiply(averages, self.rows, self.n_jobs))
+                terms[2 * k + 1] = gaps.take(means[k])
+                terms[2 * k] = terms[2 * k + 1] - linear
+        if len(with_errors := np.flatnonzero(wanted[1::2])):
+            terms[2 * with_errors + 1] -= predict([means[k] for k in with_errors.tolist()], pattern)
         return terms

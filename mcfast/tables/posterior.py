@@ -8,7 +8,7 @@ packed as upper triangles, which turns each row's Gram matrix into a plain sum o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -17,11 +17,11 @@ from numpy.typing import DTypeLike
 from mcfast._checks import check_memory
 from mcfast._kernels import gaussians, threads
 from mcfast._kernels.padding import padded
-from mcfast.data.sparse import SparseRows
+from mcfast.linalg.products import scores
 from mcfast.linalg.svd import randomized_svd
 from mcfast.models.form import Form
 from mcfast.models.loop import Sweep
-from mcfast.tables.gaps import Observed
+from mcfast.tables.gaps import Observed, Pattern
 
 _FIRST_RANK, _LARGEST_RANK = 32, 128
 _REVIEW_SWEEP, _CERTAIN, _ALIVE, _LOW_NOISE = 5, 0.8, 0.3, 0.1
@@ -55,9 +55,18 @@ class Gaussians:
 
     def condition(self, grams: np.ndarray, shared: np.ndarray | float, moments: np.ndarray) -> np.ndarray:
         """From packed Gram matrices (less `shared`) and right-hand sides to E[x]. `grams` become the packed E[x x']."""
-        means = (moments + self.precision @ self.mean).astype(grams.dtype)
+        return self._solve(gaussians.posteriors, grams, shared, moments)
+
+    def means(self, grams: np.ndarray, shared: np.ndarray | float, moments: np.ndarray) -> np.ndarray:
+        """As `condition`, for a stack of right-hand sides. `grams` stay as they are."""
+        return self._solve(gaussians.means, grams, shared, moments)
+
+    def _solve(
+        self, kernel: Callable[..., float], grams: np.ndarray, shared: np.ndarray | float, moments: np.ndarray
+    ) -> np.ndarray:
+        means = np.ascontiguousarray(moments + self.precision @ self.mean, grams.dtype)
         shared = (shared + self.precision[_triangle(self.size)]).astype(grams.dtype)
-        gaussians.posteriors(grams, shared, means, threads(self.n_jobs, len(means) * (self.size + 16) ** 3 / 16))
+        kernel(grams, shared, means, threads(self.n_jobs, len(grams) * (self.size + 16) ** 3 / 16))
         return means
 
     def spread(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -86,7 +95,7 @@ class TablePosterior:
         while True:
             if self.noises.min() < _LEAST_SINGLE_NOISE and self.dtype != np.float64:
                 self.dtype, sides = np.dtype(np.float64), None
-            sides = sides or [self._observed(table), self._observed(table.T)]
+            sides = sides or [self._observed(side, Pattern(side)) for side in (table, table.T)]
             factors, doubt = self._update(sides[0], sides[1], squares, counts)
             age += 1
             after = factors[:: 1 + len(table) // _PROBE] @ self.loadings[:: 1 + table.shape[1] // _PROBE].T
@@ -99,13 +108,17 @@ class TablePosterior:
             may_stop = age > _REVIEW_SWEEP and noise > _SETTLED_NOISE * previous
             yield Sweep(_NO_FORM, change / _SLACK, {"noise": math.sqrt(noise)}, may_stop)
 
-    def predict(self, table: np.ndarray, cells: SparseRows) -> np.ndarray:
-        """The expected values at `cells`, given each row's observed values in `table`."""
-        form = Form.of(self._infer_rows(self._observed(table))[:, : self.rank + 1], self.loadings, self.dtype)
-        return form.score(cells.rows(), cells.indices, self.n_jobs)
+    def predict(self, tables: Sequence[np.ndarray], pattern: Pattern) -> np.ndarray:
+        """A row for each table: the expected values in the pattern's gaps, given its values in the other cells."""
+        size, n_packed = self.rank + 1, self.second_moments.shape[1]
+        sums, shared, moments = self._row_sums([self._observed(table, pattern) for table in tables])
+        factors = np.ones((*moments.shape[:2], size), self.dtype)
+        factors[..., 1:] = self.rows.means(sums[:, size:n_packed], shared[size:n_packed], moments)
+        gaps = pattern.gaps.holding(np.zeros(len(pattern.gaps), self.dtype))
+        return np.array([scores(gaps, layer, self.loadings, self.n_jobs) for layer in factors], np.float64)
 
-    def _observed(self, table: np.ndarray) -> Observed:
-        return Observed.of(table, self.mostly_full, self.dtype, self.n_jobs)
+    def _observed(self, table: np.ndarray, pattern: Pattern) -> Observed:
+        return Observed.of(table, pattern, self.mostly_full, self.dtype, self.n_jobs)
 
     def _start(self, table: np.ndarray, rank: int) -> None:
         check_memory(16 * sum(table.shape) * rank**2, f"a rank-{rank} model of a table of {table.shape[1]:,} columns")
@@ -115,9 +128,17 @@ class TablePosterior:
         scales = svd.values / math.sqrt(np.count_nonzero(~np.isnan(table)) / table.shape[1])
         self.loadings = np.column_stack([np.zeros(table.shape[1]), svd.right * scales])  # (mu, y)
         left, right = _triangle(rank + 1)
-        self.second_moments = self.loadings[:, left] * self.loadings[:, right]
+        self.second_moments = self.loadings.take(left, axis=1) * self.loadings.take(right, axis=1)
         self.noises = np.full(table.shape[1], _FIRST_NOISE)
         self.columns.set_covariance(np.diag([1.0, *(scales**2 / table.shape[1] + 1e-3)]))
+
+    def _row_sums(self, tables: list[Observed]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For tables of one pattern: `Observed.sums` of the columns' packed moments, and each one's right sides."""
+        block = padded(self.second_moments / self.noises[:, None], self.dtype)
+        sums, shared = tables[0].sums(block, block.sum(axis=0, dtype=np.float64))
+        weighted, size = self.loadings[:, 1:] / self.noises[:, None], self.rank + 1
+        moments = np.array([table.weighted_sums(weighted) for table in tables])
+        return sums, shared, moments - sums[:, 1:size] - shared[1:size]
 
     def _infer_rows(self, by_row: Observed) -> np.ndarray:
         """Each row's packed E[(1, x)(1, x)'], padded. That is 1, then E[x], then the packed E[x x'].
@@ -125,9 +146,7 @@ class TablePosterior:
         A column's moments are laid out likewise, so the rows' are worked out in the very place of their sums.
         """
         size, n_packed = self.rank + 1, self.second_moments.shape[1]
-        block = padded(self.second_moments / self.noises[:, None], self.dtype)
-        sums, shared = by_row.sums(block, block.sum(axis=0, dtype=np.float64))
-        moments = by_row.weighted_sums(self.loadings[:, 1:] / self.noises[:, None]) - sums[:, 1:size] - shared[1:size]
+        sums, shared, (moments,) = self._row_sums([by_row])
         sums[:, 1:size] = self.rows.condition(sums[:, size:n_packed], shared[size:n_packed], moments)
         sums[:, 0] = 1
         return sums
