@@ -165,7 +165,7 @@ class Form:
 
     def score_all_items(self, users: Side) -> np.ndarray:
         """A dense block of scores: one row for each of `users`."""
-        scores = users.rows[:, : self.rank].astype(np.float64) @ self.item_factors.T.astype(np.float64)
-        scores += (users.biases.astype(np.float64) + self.offset)[:, None]
-        scores += self.items.biases
-        return scores
+        # With the biases as two more factors, the block is written once.
+        levels = users.biases.astype(np.float64) + self.offset
+        left = np.column_stack([users.rows[:, : self.rank], levels, np.ones(len(users))])
+        return left @ np.column_stack([self.item_factors, np.ones(len(self.items)), self.items.biases]).T

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 from scipy.spatial.distance import cdist
 
 from mcfast.data.features import Matrix
@@ -89,25 +90,34 @@ class Coordinates:
     def learn(cls, features: np.ndarray, targets: np.ndarray | None) -> Coordinates:
         """The penalty is the best for `targets` by generalised cross-validation, or with none the mean eigenvalue."""
         n, mean = len(features), features.mean(axis=0, dtype=np.float64)
-        centred = features - mean
-        spectrum, basis = np.linalg.eigh(centred.T @ centred)
+        centred_targets = np.zeros((n, 0)) if targets is None else targets - targets.mean(axis=0, dtype=np.float64)
+        gram, moments = np.zeros((len(mean), len(mean))), np.zeros((len(mean), centred_targets.shape[1]))
+        for start in range(0, n, _BLOCK_ROWS):  # which spares a float64 copy of all the features
+            centred = features[start : start + _BLOCK_ROWS] - mean
+            gram += centred.T @ centred
+            moments += centred.T @ centred_targets[start : start + _BLOCK_ROWS]
+        spectrum, basis = np.linalg.eigh(gram)
         kept = spectrum > 1e-9 * spectrum.max(initial=0)
         spectrum, basis = spectrum[kept], basis[:, kept]
         penalty = spectrum.mean() if kept.any() else 1.0
         if targets is not None and kept.any():
-            targets = targets - targets.mean(axis=0, dtype=np.float64)
-            explained = np.sum((basis.T @ (centred.T @ targets)) ** 2, axis=1) / spectrum
+            squares, explained = (
+                np.vdot(centred_targets, centred_targets),
+                np.sum((basis.T @ moments) ** 2, axis=1) / spectrum,
+            )
             candidates = spectrum.max() * np.logspace(-6, 2, 49)
             shares = spectrum / (spectrum + candidates[:, None])
-            errors = np.sum(targets**2) - (shares * (2 - shares)) @ explained
+            errors = squares - (shares * (2 - shares)) @ explained
             # Counting each degree of freedom a little over keeps the criterion from choosing to interpolate.
             spare = np.maximum(n - 1 - 1.1 * shares.sum(axis=1), 1e-9)
-            penalty = candidates[np.argmin(np.maximum(errors, 1e-12 * np.sum(targets**2)) / spare**2)]
+            penalty = candidates[np.argmin(np.maximum(errors, 1e-12 * squares) / spare**2)]
         weights = basis / np.sqrt(spectrum + penalty)
         return cls(np.column_stack([weights, np.zeros(len(mean))]), np.append(-mean @ weights, n**-0.5))
 
-    def of(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.weights + self.intercept
+    def of(self, features: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+        coordinates = np.matmul(features, self.weights, dtype=dtype)
+        coordinates += self.intercept.astype(dtype)
+        return coordinates
 
     def times(self, matrix: np.ndarray) -> Coordinates:
         return Coordinates(self.weights @ matrix, self.intercept @ matrix)

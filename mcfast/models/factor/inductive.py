@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
@@ -83,29 +84,27 @@ class Inductive(FeatureModel, ImplicitALS):
         if not features:
             return fit
         base, rng = fit.form, np.random.default_rng(draw_seed(self.random_state))
-        sides = dict(zip(SIDES, (base.users, base.items), strict=True))
-        inputs, spaces, coordinates = {}, {}, {}
-        for name, side in sides.items():
-            factors, active = side.rows[:, : base.rank], side.extras["scales"] > 0
+        spaces, coordinates = {}, {}
+        for name in SIDES:
+            factors, active = _factors(base, name)
             maps[name] = {"lift": learn_lift(features[name].matrix, rng)} if name in features else {}
-            inputs[name] = lifted(features[name].matrix, maps[name]["lift"]) if name in features else factors
-            spaces[name] = Coordinates.learn(inputs[name][active], factors[active] if name in features else None)
-            coordinates[name] = spaces[name].of(inputs[name]).astype(base.dtype)
+            inputs = lifted(features[name].matrix, maps[name]["lift"]) if name in features else factors
+            spaces[name] = Coordinates.learn(inputs[active], factors[active] if name in features else None)
+            coordinates[name] = spaces[name].of(inputs, base.dtype)
 
         excess = self._excess(self._counts(ratings), base.users.extras["typical"], base.dtype)
-        boosts = dict(zip(SIDES, self._boost(excess, base, *coordinates.values()), strict=True))
-        for name, side in sides.items():
-            factors, active = side.rows[:, : base.rank], side.extras["scales"] > 0
-            to_factors = coordinates[name][active].T @ factors[active]
-            whole = spaces[name].times(np.hstack([to_factors, boosts[name]]))
-            maps[name] |= {"weights": whole.weights, "intercept": whole.intercept}
-            rows = whole.of(inputs[name])
+        sides = []
+        for name, boost in zip(SIDES, self._boost(excess, base, *coordinates.values()), strict=True):
+            factors, active = _factors(base, name)
+            to_rows = np.hstack([coordinates[name].T @ (factors * active[:, None]), boost])
+            maps[name] |= asdict(spaces[name].times(to_rows))
+            rows = coordinates[name] @ to_rows.astype(base.dtype)
             keeps_own = active if name in features else slice(None)
             rows[keeps_own, : base.rank] = factors[keeps_own]
-            sides[name] = Side.of(rows, dtype=base.dtype, extras=side.extras)
+            sides.append(Side.of(rows, extras=base.side(name).extras))
             if name == "user":
-                sides[name].unknown[: rows.shape[1]] = rows[active].mean(axis=0)
-        fit.form = Form(rows.shape[1], sides["user"], sides["item"], extras=base.extras)
+                sides[0].unknown[: rows.shape[1]] = rows[active].mean(axis=0, dtype=np.float64)
+        fit.form = Form(rows.shape[1], sides[0], sides[1], extras=base.extras)
         return fit
 
     def _boost(
@@ -113,19 +112,15 @@ class Inductive(FeatureModel, ImplicitALS):
     ) -> tuple[np.ndarray, np.ndarray]:
         """W and H for these coordinates: the leading part of the loss's gradient, scaled by an exact line search."""
         a, b = (side.extras["scales"].astype(base.dtype) for side in (base.users, base.items))
-        x, y, users, items = (
-            base.user_factors * a[:, None],
-            base.item_factors * b[:, None],
-            users * a[:, None],
-            items * b[:, None],
-        )
+        x, users = base.user_factors * a[:, None], users * a[:, None]
+        y, items = base.item_factors * b[:, None], items * b[:, None]
         regression = one_class.as_regression(excess, a, b)
         on_clicks = excess.with_values(residuals(regression, x, y, self.n_jobs)[0])
         gradient = users.T @ multiply(on_clicks, items, self.n_jobs) - (users.T @ x) @ (y.T @ items)
         leading = dense_svd(gradient.astype(np.float64)).leading(self.feature_rank)
         w, h = leading.left * np.sqrt(leading.values), leading.right * np.sqrt(leading.values)
 
-        left, right = users @ w, items @ h
+        left, right = ((rows @ part.astype(base.dtype)).astype(np.float64) for rows, part in ((users, w), (items, h)))
         curvature = np.sum((left.T @ left) * (right.T @ right))
         curvature += residuals(regression.with_values(np.zeros_like(excess.values)), left, right, self.n_jobs)[1]
         step = self.learning_rate * np.sum(leading.values**2) / curvature if curvature > 0 else 0.0
@@ -147,3 +142,9 @@ class Inductive(FeatureModel, ImplicitALS):
         elif mapping:  # this row's features are not known, so it takes the average
             folded.rows[:, rank : form.rank] = form.side(side).rows[:, rank : form.rank].mean(axis=0, dtype=np.float64)
         return folded
+
+
+def _factors(form: Form, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return one side's factors, and the mask of its rows that have a history."""
+    side = form.side(name)
+    return side.rows[:, : form.rank], side.extras["scales"] > 0
