@@ -128,6 +128,13 @@ def test_a_large_batch_refines_known_rows_and_solves_new_ones(unit, monkeypatch)
     assert_allclose(refined[7], exact[7], atol=0.05)
 
 
+def test_a_batch_that_reaches_nearly_everybody_leaves_the_rest_alone():
+    model = mcfast.fit(stars(), "als")
+    before = model.user_factors_
+    after = model.update(Ratings(np.arange(1, 120), np.zeros(119, int), np.full(119, 5))).user_factors_
+    assert (after != before).any(axis=1).tolist() == [False] + 119 * [True]
+
+
 def test_popular_scores_stay_shares_of_the_users_after_an_update():
     users, items, values = count_triples()
     first, late = (Ratings(users[part], items[part], values[part], kind="counts") for part in (users < 9, users >= 9))

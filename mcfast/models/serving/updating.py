@@ -26,6 +26,7 @@ _locks: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictiona
 _CONTEXT_RATINGS = 10
 # Rows with up to this many ratings between them are all fitted afresh. Beyond, see `_items_due` and `_solved`.
 _AFFORDABLE_RATINGS, _SETTLED_RATINGS, _GROWTH = 200_000, 100, 1.2
+_NEARLY_ALL = 0.9
 
 
 class Updating(FittedAccess):
@@ -72,6 +73,8 @@ class Updating(FittedAccess):
             "item": _sources(old.item_index.labels, ratings.item_index),
         }
         touched_users = np.flatnonzero((added.counts > 0) | (sources["user"] < 0))
+        if ratings.by_user.counts[touched_users].sum() > _NEARLY_ALL * len(ratings):
+            touched_users = np.arange(ratings.n_users)  # solving the rest in vain is quicker than copying these
         touched_items = np.flatnonzero(
             _items_due(old.ratings, ratings, added, sources["item"], self.input_kind == "counts")
         )
@@ -101,13 +104,13 @@ class Updating(FittedAccess):
         return ratings.by_user.take_columns(positions).transposed(self.n_jobs)
 
     def _refitted(
-        self, side: str, entries: SparseRows, n_added: np.ndarray, touched: np.ndarray, sources: np.ndarray, other: Side
+        self, side: str, entries: SparseRows, n_added: np.ndarray, rows: np.ndarray, sources: np.ndarray, other: Side
     ) -> Side:
-        """One side at its new positions, with the `touched` rows fitted to their `entries`."""
-        own, before = self.fitted.form.side(side), sources[touched]
-        if not len(touched):
+        """One side at its new positions. Those of `rows` that are new or got ratings are fitted to their `entries`."""
+        own, before = self.fitted.form.side(side), sources[rows]
+        if not len(rows):
             return own
-        folded = self._solved(side, entries, other, before, n_added[touched])
+        folded = self._solved(side, entries, other, before, n_added[rows])
         if self._has_context() and (known := np.flatnonzero(before >= 0)).size:
             self._keep_context(side, folded, known, before[known], entries.counts[known])
         if settled := self._settled_extras():
@@ -115,7 +118,8 @@ class Updating(FittedAccess):
             folded.extras |= {name: kept[name] for name in kept.keys() & settled}
         if not folded.is_finite():
             raise DivergenceError(f"the new values are too large for this {type(self).__name__}; it is unchanged")
-        return _placed(own, sources, touched, folded)
+        changed = np.flatnonzero((n_added[rows] > 0) | (before < 0))
+        return _placed(own, sources, rows[changed], folded.take(changed))
 
     def _solved(self, side: str, entries: SparseRows, other: Side, before: np.ndarray, n_added: np.ndarray) -> Side:
         """As `_fold_in`. In a large batch, rows whose ratings are mostly old are refined from where they were."""
