@@ -51,7 +51,7 @@ def complete_tensor(
     check_number("tol", tol)
     filled = _as_floats(array)
     observed = ~np.isnan(filled)
-    known = filled[observed].astype(float)
+    known = np.extract(observed, filled).astype(float)
     if not known.size:
         raise ValueError("the array has no value to go by")
     peak = np.abs(known).max() or 1.0  # so that no square overflows
@@ -74,7 +74,7 @@ def complete_tensor(
         from sklearn.exceptions import ConvergenceWarning
 
         warnings.warn(f"the tensor had not settled after max_iter={max_iter} steps", ConvergenceWarning, stacklevel=2)
-    np.copyto(view, mean + spread * estimate, where=np.isnan(standard), casting="same_kind")
+    np.putmask(view, np.isnan(standard), (mean + spread * estimate).astype(view.dtype, copy=False))
     return filled
 
 
@@ -120,8 +120,11 @@ class _Factorisation:
         """The part of the tensor that stands out of noise of this size, divided by the number of axes."""
         matrix = _unfold(tensor, self.axis)
         width = min(self.width, *matrix.shape)
-        basis = orthonormal(fill_block(self.basis, len(matrix), width, matrix.dtype, self.rng))
-        coefficients = basis.T @ matrix
+        if width == len(matrix):  # a short axis, such as a picture's colours, is spanned whole
+            basis, coefficients = np.eye(width, dtype=matrix.dtype), matrix
+        else:
+            basis = orthonormal(fill_block(self.basis, len(matrix), width, matrix.dtype, self.rng))
+            coefficients = basis.T @ matrix
         images = matrix @ coefficients.T
         squares, rotation = (part[..., ::-1] for part in np.linalg.eigh((basis.T @ images).astype(float)))
         rotation = rotation.astype(np.float32)
@@ -137,9 +140,10 @@ class _Factorisation:
 class _Alternation:
     """Between the factorisations and their mean, which fills the gaps; with momentum."""
 
-    def __init__(self, tensor: np.ndarray, rng: np.random.Generator, each: Each) -> None:
-        self.known = np.nan_to_num(tensor.astype(np.float32), copy=False)
-        self.missing = np.isnan(tensor).astype(np.float32)
+    def __init__(self, tensor: np.ndarray, cells: np.ndarray, rng: np.random.Generator, each: Each) -> None:
+        self.known, self.missing = np.zeros(tensor.shape, np.float32), np.ones(tensor.shape, np.float32)
+        self.known.put(cells, tensor.take(cells))
+        self.missing.put(cells, 0)
         self.estimate = np.zeros_like(self.known)
         self.velocity = np.zeros_like(self.known)
         self.factorisations = [_Factorisation(axis, own) for axis, own in enumerate(rng.spawn(tensor.ndim))]
@@ -165,7 +169,7 @@ def _factorise(tensor: np.ndarray, tol: float, rng: np.random.Generator, each: E
     cells = np.flatnonzero(~np.isnan(tensor))
     held_out = rng.choice(cells, min(math.ceil(_HELD_OUT_SHARE * len(cells)), _MOST_HELD_OUT), replace=False)
     truth = tensor.flat[held_out]
-    solver = _Alternation(tensor, rng, each)
+    solver = _Alternation(tensor, cells, rng, each)
     solver.known.flat[held_out], solver.missing.flat[held_out] = 0, 1
 
     noise, waited = _FIRST_NOISE, 0

@@ -17,13 +17,12 @@ from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import residuals
 from mcfast.linalg.shrinkage import Shrinkage
 from mcfast.models.ridge import solve_rows
-from mcfast.models.spectral.objective import Objective, Point, Step
+from mcfast.models.spectral.objective import Point, Step
 
 _CG_STEPS = 2
 _ROOM = 20  # spare vectors while the rank grows: finding the new directions is then what takes the steps
 _RELAXATION = 1.7  # each regression overshoots by this factor; any below 2 still descends
 _CONTINUATION = 0.5
-_MANY_ENTRIES = 50_000
 _SINGLE_TOL, _SINGLE_ROUNDING = 1.5e-3, 2e-5  # single precision ends at this share of the penalty's gradient, or of R
 
 
@@ -32,11 +31,11 @@ def alternating_steps(point: Point, reg: float, shrink: Shrinkage) -> Iterator[S
     # From zero, a small penalty would let in far more directions than the optimum has.
     stage = reg if point.low_rank.rank else max(reg, _CONTINUATION * objective.first.bound)
     # While the steps are far longer than its rounding errors, single precision makes them in half the time.
-    current = objective.single_precision if len(objective.entries) >= _MANY_ENTRIES else objective
+    current = objective.rough
+    shrink.make_room(_ROOM if stage > reg else 0)
     while True:
-        step = alternating_step(
-            point.within(current), stage, shrink, current.entries, current.pattern.by_column, _RELAXATION
-        )
+        by_user, by_item = current.entries, current.pattern.by_column
+        step = alternating_step(point.within(current), stage, shrink, by_user, by_item, _RELAXATION)
         point, values = step.point, step.point.low_rank.values
         yield step._replace(point=point.within(objective), final=stage == reg)
         gradient_size = stage * math.sqrt(len(values) + 1)
@@ -51,7 +50,7 @@ def alternating_step(
     point: Point, reg: float, shrink: Shrinkage, by_user: SparseRows, by_item: SparseRows, relaxation: float = 1.0
 ) -> Step:
     """One step towards the values of `by_user` and `by_item`. Its `value` bounds the new point's F from above."""
-    objective: Objective = point.objective
+    objective = point.objective
     form, biases, n_jobs = point.form(), point.biases, objective.n_jobs
     user_penalty, item_penalty = objective.bias_penalties or (None, None)
     if form.rank or biases is not None:

@@ -11,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mcfast.linalg.lanczos import Largest, largest_singular_value
-from mcfast.linalg.operators import Operator, Pattern
+from mcfast.linalg.operators import Operator, Pattern, SparsePlusLowRank
 from mcfast.linalg.products import Biases, residuals, scores
 from mcfast.linalg.tall import SVD
 from mcfast.models.biases import BiasSystem
 from mcfast.models.form import Form, Side
 from mcfast.models.problem import Problem
+
+_MANY_ENTRIES = 50_000
+_ROUGH_TOL, _SINGLE_ROUNDING = 0.01, 1e-5  # a norm this rough is taken in single precision, and raised by this share
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,10 @@ class Point:
 
     @cached_property
     def _residuals(self) -> tuple[np.ndarray, float]:
-        return residuals(self.objective.entries, *self.factors, self.objective.n_jobs, self.biases)
+        entries = self.objective.entries
+        if not self.low_rank.rank and self.biases is None and entries.weights is None:
+            return entries.values, float(np.einsum("i,i", entries.values, entries.values, dtype=np.float64))
+        return residuals(entries, *self.factors, self.objective.n_jobs, self.biases)
 
     @property
     def errors(self) -> np.ndarray:
@@ -60,6 +66,7 @@ class Point:
         return Point(objective, low_rank, biases, self.bias_gradient)
 
     def with_multiplier(self, multiplier: Operator) -> Point:
+        """Keeps what has been worked out."""
         point = replace(self, multiplier=multiplier)
         vars(point).update(factors=self.factors, _residuals=self._residuals)
         return point
@@ -105,7 +112,10 @@ class Objective:
         self._start_biases = biases
 
     @cached_property
-    def single_precision(self) -> Objective:
+    def rough(self) -> Objective:
+        """The same in single precision, which takes half the time, if the entries are many enough for that to count."""
+        if len(self.entries) < _MANY_ENTRIES:
+            return self
         twin = copy.copy(self)
         twin.pattern = self.pattern.astype(np.float32)
         twin.entries = twin.pattern.entries
@@ -161,7 +171,13 @@ class Objective:
         return self.pattern.operator(length * point.errors, *point.factors)
 
     def largest(self, point: Point, tol: float) -> Largest:
-        return largest_singular_value(self.pattern.operator(point.errors), point.low_rank, tol, self.rng)
+        pattern = self.rough.pattern if tol >= _ROUGH_TOL else self.pattern
+        if point.errors is self.entries.values:
+            errors = SparsePlusLowRank(pattern.entries, pattern.by_column, n_jobs=self.n_jobs)
+        else:
+            errors = pattern.operator(point.errors.astype(pattern.entries.values.dtype, copy=False))
+        found = largest_singular_value(errors, point.low_rank, tol, self.rng)
+        return found if pattern is self.pattern else found._replace(bound=found.bound * (1 + _SINGLE_ROUNDING))
 
     def feasible_value(self, point: Point, reg: float) -> float:
         """F at what the user gets."""
