@@ -69,8 +69,8 @@ def complete_tensor(
         steps = solve(standard, tol, np.random.default_rng(random_state), pool.map if n_threads > 1 else map)
         for estimate in itertools.islice(steps, max_iter):  # noqa: B007
             pass
-        unfinished = next(steps, None) is not None
-    if unfinished and tol:
+        unfinished = tol and next(steps, None) is not None
+    if unfinished:
         from sklearn.exceptions import ConvergenceWarning
 
         warnings.warn(f"the tensor had not settled after max_iter={max_iter} steps", ConvergenceWarning, stacklevel=2)

@@ -26,7 +26,7 @@ from mcfast.models.side_features import FeatureModel
 Space = dict[str, tuple[float, float] | list[Any]]
 
 # Searched from the untuned fit's value divided by this to that value times this, since their size follows the data.
-_AROUND = {"rank": 4, "reg": 3, "learning_rate": 3, "alpha": 5, "tau": 3}
+_AROUND = {"rank": 4, "reg": 3, "learning_rate": 3, "alpha": 5}
 _FIXED_RANGES: Space = {"balance": (0, 1), "tempering": (0.6, 1.0), "confidence": ["damped", "log", "binary"]}
 _LARGEST_RANK = 256
 _RANDOM_TRIALS = 6
@@ -79,11 +79,12 @@ def tune(
     ranges = _usual_space(untuned) if space is None else _checked_space(space)
     tried: list[tuple[dict[str, Any], dict[str, float]]] = [({}, measures)]
     refusals, may_choose_reg = [], space is None and "reg" in ranges and start.get_params()["reg"] == "auto"
+    defaults = type(start)().get_params()
     hidden = None if verbose is None else not verbose
     bar = tqdm(initial=1, total=n_trials, unit="trial", disable=hidden, delay=0 if verbose else 1, leave=False)
 
     def objective(trial: Any) -> float:
-        params = {name: _suggest(trial, name, values) for name, values in ranges.items()}
+        params = {name: _suggest(trial, name, values, defaults.get(name)) for name, values in ranges.items()}
         # A penalty that the fit chooses adapts to the other parameters, and to the larger data of the final fit.
         if may_choose_reg and len(params) > 1 and trial.suggest_categorical("auto", [True, False]):
             del params["reg"]
@@ -155,11 +156,12 @@ def _checked_space(space: Mapping[str, Any]) -> Space:
     return checked
 
 
-def _suggest(trial: Any, name: str, values: tuple[float, float] | list[Any]) -> Any:
+def _suggest(trial: Any, name: str, values: tuple[float, float] | list[Any], default: Any) -> Any:
     if isinstance(values, list):  # by position, since Optuna stores only plain values
         return values[trial.suggest_categorical(name, range(len(values)))]
     low, high = values
-    if ("rank" in name or name.startswith(("max_", "n_"))) and all(isinstance(end, numbers.Integral) for end in values):
+    is_count = name == "rank" or type(default) is int
+    if is_count and all(isinstance(end, numbers.Integral) for end in values):
         return trial.suggest_int(name, low, high, log=low > 0)
     return trial.suggest_float(name, low, high, log=low > 0)
 

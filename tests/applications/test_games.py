@@ -6,6 +6,7 @@ from scipy.stats import norm
 
 import mcfast
 from mcfast.applications import GamePredictor, read_ncaa
+from mcfast.applications.games.table import Games
 
 FIRST, SECOND = (1101 + side for side in np.triu_indices(16, 1))
 
@@ -120,3 +121,10 @@ def test_read_ncaa(tmp_path):
     results.to_csv(tmp_path / "bad.csv", index=False)
     with pytest.raises(ValueError, match="line 4: WLoc"):
         read_ncaa(tmp_path / "bad.csv")
+
+
+def test_neutral_ground_is_read_or_refused():
+    table = pd.DataFrame({"home_team": [1, 2, 3], "away_team": [2, 3, 1], "home_score": 2, "away_score": 1})
+    assert Games.of(table.assign(neutral=[" Y", "no", None])).home.tolist() == [0, 1, 1]
+    with pytest.raises(ValueError, match=r"row 1 .*'neutral' must be true or false"):
+        Games.of(table.assign(neutral=["", "N", ""]))

@@ -144,3 +144,13 @@ def test_the_command_refuses_labels_in_a_later_column(tmp_path, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["links", *paths])
     assert "labels in the first column" in capsys.readouterr().err
+
+
+def test_the_command_explains_a_list_of_pairs_with_a_third_column(tmp_path, capsys):
+    tables, paths = frames(), [str(tmp_path / name) for name in ("links.csv", "rows.csv", "columns.csv")]
+    for table, path in zip(tables, paths, strict=True):
+        table.to_csv(path)
+    tables[0].rename_axis(index="drug", columns="disease").stack().to_csv(paths[0])
+    with pytest.raises(SystemExit, match="1"):
+        main(["links", *paths])
+    assert "just two columns" in " ".join(capsys.readouterr().err.split())

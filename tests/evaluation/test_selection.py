@@ -139,3 +139,11 @@ def test_tune_leaves_alone_what_was_set():
     pytest.importorskip("optuna")
     model = mcfast.tune(mcfast.ALS(rank=3), stars(), 4)
     assert (model.rank, len(model.trials_), "rank" in model.trials_) == (3, 4, False)
+
+
+def test_a_range_of_a_whole_number_is_searched_in_whole_numbers():
+    pytest.importorskip("optuna")
+    trials = mcfast.tune(
+        "minrank", Ratings(*star_triples((40, 24))), 3, space={"patience": (1, 4)}, test_size=0.2
+    ).trials_
+    assert len(trials) > 1 and trials["patience"].dtype.kind == "i"

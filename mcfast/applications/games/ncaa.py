@@ -79,21 +79,21 @@ def _games(sheet: Sheet) -> pd.DataFrame:
         raise ValueError(f"more than one column is called {repeated[0]!r}")
     columns = dict(zip(names, sheet.read(range(len(names))), strict=True))
 
-    def numbers(name: str) -> np.ndarray:
+    def column(name: str) -> np.ndarray:
         return read_numbers(columns[name], sheet.style, f"{sheet.names[names.index(name)]} value").astype(float)
 
-    games = pd.DataFrame({"season": numbers("season"), "day": numbers("daynum")})
+    games = pd.DataFrame({"season": column("season"), "day": column("daynum")})
     for role, name in (("team", "wteamid"), ("opponent", "lteamid")):
         games[role] = pd.Series(np.asarray(read_ids(columns[name], known=np.empty(0, int)))).infer_objects()
     games["home"] = columns["wloc"].to_pandas().astype(str).str.strip().str.upper().map({"H": 1, "A": -1, "N": 0})
     for side, mark in (("", "w"), ("opponent_", "l")):
         for statistic, name in _COUNTS.items():
             if mark + name in columns:
-                games[side + statistic] = numbers(mark + name)
+                games[side + statistic] = column(mark + name)
         for statistic, (made, tried) in _SHARES.items():
             if mark + made in columns and mark + tried in columns:
-                attempts = numbers(mark + tried)
-                games[side + statistic] = numbers(mark + made) / np.where(attempts > 0, attempts, np.nan)
+                attempts = column(mark + tried)
+                games[side + statistic] = column(mark + made) / np.where(attempts > 0, attempts, np.nan)
 
     problems = {
         "Season and DayNum must be whole numbers": (games[["season", "day"]] % 1 != 0).any(axis=1),

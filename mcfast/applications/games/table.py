@@ -23,6 +23,8 @@ _TEAM = ("teamid", "id", "team", "", "teamname", "name", "player")
 _SCORE = ("score", "points", "pts", "goals", "runs")
 _NOT_STATISTICS = {*_TEAM, *_SCORE, "season", "year", "day", "date"}
 _PLACES = {"h": 1, "home": 1, "true": 1, "a": -1, "away": -1, "false": -1, "n": 0, "neutral": 0}
+# A lone N may mean "no" or "neutral", so it is neither.
+_YES, _NO = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "0", "0.0", ""]
 _YEAR = 365.25 * 86400
 
 
@@ -125,7 +127,9 @@ def _home(frame: pd.DataFrame, names: dict[str, Hashable], marks: tuple[str, str
         home = pd.to_numeric(words, errors="coerce").to_numpy(float, na_value=np.nan)
         _refuse(~np.isin(home, (1, -1, 0)), f"{places.name!r} must be H, A or N (or 1, -1 or 0)")
     if (neutral := _named(frame, names, "neutral", "neutralsite")) is not None:
-        home = np.where(neutral.map(str).str.lower().isin(["true", "yes", "1", "1.0"]), 0, home)
+        answers = neutral.astype(object).fillna("").map(str).str.strip().str.lower()
+        _refuse(~answers.isin(_YES + _NO).to_numpy(), f"{neutral.name!r} must be true or false (or yes or no, 1 or 0)")
+        home = np.where(answers.isin(_YES), 0, home)
     return home
 
 

@@ -20,11 +20,20 @@ def read_network(
     similarities = _matrix(row_similarity, options), _matrix(column_similarity, options)
     headed: FileOptions = {**options, "header": True}
     with open_file(links, headed) as data, open_sheet(data, headed, Expectation(wide=False)) as sheet:
-        is_list = not any(map(any, map(sheet.sampled, range(2, len(sheet.names))))) and not any(sheet.names[2:])
-    if not is_list or len(similarities[1]) <= 2:
+        n_columns = sum(bool(name or any(sheet.sampled(k))) or k < 2 for k, name in enumerate(sheet.names))
+    if n_columns <= 2 < len(similarities[1]):
+        return _from_pairs(links, similarities, headed), *similarities
+    try:
         return _matrix(links, options), *similarities
+    except ValueError as error:
+        if n_columns >= len(similarities[1]):
+            raise
+        raise ValueError(f"{error}. If it lists linked pairs, it must have just two columns, not {n_columns}") from None
 
-    table = read_table(links, index=False, text=[0, 1], **headed)
+
+def _from_pairs(links: FilePath, similarities: tuple[pd.DataFrame, ...], options: FileOptions) -> pd.DataFrame:
+    """The first line is read as a header, and counts as a pair if the similarities know it."""
+    table = read_table(links, index=False, text=[0, 1], **options)
     labels = [it.columns if isinstance(it.index, pd.RangeIndex) else it.index for it in similarities]
     pairs = [
         [str(name), *cells] for name, cells in zip(table.columns.get_level_values(0), table.T.to_numpy(), strict=True)
@@ -36,7 +45,7 @@ def read_network(
             raise ValueError(f"{links}: the {side} similarity lacks {cells[start + found[start:].argmin()]!r}")
     matrix = np.zeros((len(labels[0]), len(labels[1])))
     matrix[*places[:, start:]] = 1
-    return pd.DataFrame(matrix, *labels), *similarities
+    return pd.DataFrame(matrix, *labels)
 
 
 def _matrix(path: FilePath, options: FileOptions) -> pd.DataFrame:

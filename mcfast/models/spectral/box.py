@@ -19,6 +19,7 @@ from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, relative_change
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
+from mcfast.models.spectral.box_bounds import bound_at, check_labels, narrowed, read_bound
 from mcfast.models.spectral.box_starts import STARTS, starting_factors
 from mcfast.models.spectral.clipped import Clipped
 from mcfast.models.spectral.iterate import Iterate, norm_of
@@ -93,9 +94,9 @@ class BoxLowRank(RecoveryModel, Clipped):
         self.verbose = verbose
 
     def _bounds(self, entries: SparseRows) -> tuple[np.ndarray, np.ndarray]:
-        """Both bounds in the data's units, each with one row or with all, and one column or all."""
-        lower = _bound("lower", self.lower, entries.shape, entries.values.min(), -np.inf)
-        upper = _bound("upper", self.upper, entries.shape, entries.values.max(), np.inf)
+        """In the data's units."""
+        lower = read_bound("lower", self.lower, entries.shape, entries.values.min(), -np.inf)
+        upper = read_bound("upper", self.upper, entries.shape, entries.values.max(), np.inf)
         if (crossed := (lower > upper) | np.isposinf(lower) | np.isneginf(upper)).any():
             low, high = (np.broadcast_to(bound, crossed.shape)[crossed][0] for bound in (lower, upper))
             raise ValueError(f"the box is empty: lower is {low:g} where upper is {high:g}")
@@ -107,14 +108,17 @@ class BoxLowRank(RecoveryModel, Clipped):
 
     def _check_delta(self, entries: SparseRows, lower: np.ndarray, upper: np.ndarray) -> None:
         if self.delta is not None:
-            low, high = _at(lower, entries.rows(), entries.indices), _at(upper, entries.rows(), entries.indices)
+            low, high = (
+                bound_at(lower, entries.rows(), entries.indices),
+                bound_at(upper, entries.rows(), entries.indices),
+            )
             if (outside := (entries.values + self.delta < low) | (entries.values - self.delta > high)).any():
                 value = entries.values[outside][0]
                 raise ValueError(f"the box is empty: the value {value:g} is more than delta={self.delta:g} outside it")
 
     def _solve(self, ratings: Ratings) -> Fit:
         for name in ("lower", "upper"):
-            _check_labels(name, getattr(self, name), ratings)
+            check_labels(name, getattr(self, name), ratings)
         lower, upper = self._bounds(ratings.by_user)
         self._check_delta(ratings.by_user, lower, upper)
         fit = super()._solve(ratings)
@@ -137,7 +141,7 @@ class BoxLowRank(RecoveryModel, Clipped):
         pattern, shrink = Pattern(entries, n_jobs), Shrinkage(self.svd, self.rank, seed)
         low, high = box.at(entries)
         if self.delta is not None:
-            low, high = _narrowed(low, high, entries.values, self.delta / problem.unit)
+            low, high = narrowed(low, high, entries.values, self.delta / problem.unit)
         pull = self.reg if entries.weights is None else self.reg * entries.weights
 
         def project(left: np.ndarray, right: np.ndarray, weight: Any) -> tuple[Operator, float, float]:
@@ -185,7 +189,7 @@ class BoxLowRank(RecoveryModel, Clipped):
             bound = form.extras[name]
             if isinstance(getattr(self, name), str):
                 bound = np.full((1, 1), widest(entries.values), np.float64)
-            bounds[name] = np.atleast_2d(_at(bound, sources["user"][:, None], sources["item"], widest))
+            bounds[name] = np.atleast_2d(bound_at(bound, sources["user"][:, None], sources["item"], widest))
         self._check_delta(entries, **bounds)
         return bounds
 
@@ -218,48 +222,13 @@ class BoxLowRank(RecoveryModel, Clipped):
 
     def _limits(self, users: np.ndarray, items: np.ndarray) -> tuple[Any, Any]:
         extras = self.fitted.form.extras
-        return _at(extras["lower"], users, items, np.min), _at(extras["upper"], users, items, np.max)
+        return bound_at(extras["lower"], users, items, np.min), bound_at(extras["upper"], users, items, np.max)
 
     def _on_entries(
         self, fitted: np.ndarray, entries: SparseRows, places: Any, users: np.ndarray, items: np.ndarray
     ) -> np.ndarray:
         values, (low, high) = entries.values[places].astype(np.float64), self._limits(users, items)
         if self.delta is not None:
-            low, high = _narrowed(low, high, values, self.delta)
+            low, high = narrowed(low, high, values, self.delta)
         pull = self.reg if entries.weights is None else self.reg * entries.weights[places].astype(np.float64)
         return np.clip((fitted + pull * values) / (1 + pull), low, high)
-
-
-def _check_labels(name: str, given: Any, ratings: Ratings) -> None:
-    """Bounds are read by position, so labels in another order than the sorted ids would go to the wrong cells."""
-    for labels, index in zip(getattr(given, "axes", [])[::-1], (ratings.item_index, ratings.user_index), strict=False):
-        if not index.positional and list(labels) != index.labels.tolist():
-            raise ValueError(f"the labels of {name} must be the sorted ids: reindex it by user_ids and item_ids")
-
-
-def _bound(name: str, given: Any, shape: tuple[int, int], auto: float, none: float) -> np.ndarray:
-    if given is None or (isinstance(given, str) and given == "auto"):
-        return np.full((1, 1), none if given is None else auto, np.float64)
-    bound = np.asarray(given)
-    if bound.dtype.kind not in "iuf" or bound.shape not in ((), shape[1:], shape) or np.isnan(bound).any():
-        got = f"an array of shape {bound.shape}" if bound.ndim else repr(given)
-        raise ValueError(
-            f"{name} must be 'auto', None, a number or an array of shape {shape[1:]} or {shape}, with no NaN; got {got}"
-        )
-    return np.array(bound, np.float64, ndmin=2)
-
-
-def _at(bound: np.ndarray, users: np.ndarray, items: np.ndarray, widest: Callable[..., Any] = np.min) -> Any:
-    """A bound at these positions. An unknown id gets the widest bound of its row or column."""
-    indices = []
-    for axis, positions in enumerate((users, items)):
-        size = bound.shape[axis]
-        if size > 1 and (unknown := positions < 0).any():
-            bound = np.concatenate([bound, widest(bound, axis=axis, keepdims=True)], axis)
-            positions = np.where(unknown, size, positions)
-        indices.append(positions if size > 1 else 0)
-    return bound[tuple(indices)]
-
-
-def _narrowed(low: Any, high: Any, values: np.ndarray, delta: float) -> tuple[np.ndarray, np.ndarray]:
-    return np.clip(values - delta, low, high), np.clip(values + delta, low, high)

@@ -36,9 +36,9 @@ class GaussNewton:
                 factors += direction
                 break
             direction /= 2
-        return self.alternate(factors[: self.m], factors[self.m :], penalties)
+        return self._alternate(factors[: self.m], factors[self.m :], penalties)
 
-    def alternate(self, left: np.ndarray, right: np.ndarray, penalties: np.ndarray) -> SVD:
+    def _alternate(self, left: np.ndarray, right: np.ndarray, penalties: np.ndarray) -> SVD:
         users, items, rank = Side.of(left), Side.of(right), len(penalties)
         for entries, side, other in zip(self.sides, (users, items), (items, users), strict=True):
             solve_rows(entries, side, other, rank, 0.0, factor_penalties=penalties, n_jobs=self.n_jobs)

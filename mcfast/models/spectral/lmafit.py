@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from mcfast.linalg.operators import Pattern
 from mcfast.linalg.products import multiply, residual_product
 from mcfast.linalg.svd import fill_block
-from mcfast.linalg.tall import gram, orthonormal
+from mcfast.linalg.tall import SVD, gram, orthonormal
 from mcfast.models.parameters import Rule, number
 from mcfast.models.problem import Problem
 from mcfast.models.spectral.iterate import Iterate, freedom, highest_telling_rank, norm_of
@@ -81,19 +81,19 @@ class LMaFit(RecoveryModel):
 
         if start is None or not start.rank:
             high = min(max(len(entries) // (2 * freedom(1, problem)), 1), _LARGEST_START, most)
-            rank = most if not estimate else high if start is None else 1
-            left, right = widened(np.zeros((m, 0), problem.dtype), np.zeros((n, 0), problem.dtype), rank)
+            guess = high if start is None else 1
+            left, right = widened(*SVD.zero(problem.shape, problem.dtype).factors(), guess if estimate else most)
         else:
             left, right = start.left, start.right
         errors, product, residual = evaluate(left, right)
-        weight, increment, too_low, age, untried = 1.0, 1.0, 0, 0, start is None
+        weight, increment = 1.0, 1.0
+        too_low, age, is_first_guess = 0, 0, start is None  # the highest rank that stalled; the steps at this rank
         while True:
             # Only X's span matters, so an orthonormal basis of Z Y' stands for Z Y^+, and X^+ is X'.
             image = left @ (right.T @ right) + weight * product
             new_left = orthonormal(image)
-            new_right = right @ (left.T @ new_left) + weight * multiply(
-                pattern.transpose(errors), new_left, self.n_jobs
-            )
+            pull = multiply(pattern.transpose(errors), new_left, self.n_jobs)
+            new_right = right @ (left.T @ new_left) + weight * pull
             proposal = evaluate(new_left, new_right)
             ratio = proposal[2] / residual if residual else 0.0
             if ratio >= 1 and weight > 1:
@@ -112,14 +112,14 @@ class LMaFit(RecoveryModel):
                 continue
             if too_low < (lower := _rank_at_drop(right)) < rank:
                 left, right = _truncated(left, right, lower)
-            elif untried and age == _STEPS_TO_DROP and rank > 1:
+            elif is_first_guess and age == _STEPS_TO_DROP and rank > 1:
                 left, right = _truncated(left, right, rank // 2)
             elif progress < _STALL and age > 2 and rank < most:
                 too_low, weight = rank, 1.0  # a long step on the new, random columns would overshoot
                 left, right = widened(left, right, min(rank + 1 + rank // 4, most))
             else:
                 continue
-            (errors, product, residual), age, untried = evaluate(left, right), 0, False
+            (errors, product, residual), age, is_first_guess = evaluate(left, right), 0, False
 
 
 def _rank_at_drop(right: np.ndarray) -> int:

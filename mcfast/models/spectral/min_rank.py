@@ -77,7 +77,7 @@ class MinRank(RecoveryModel):
         loop = replace(self._loop(), tol=math.inf)  # the search decides where it may stop
         search = _Search(problem, self.rank, self.tol, self.patience, seed)
         fit, result = loop.run(search.sweeps()), search.result
-        if search.gave_up and search.patience:
+        if search.gave_up and search.patience:  # the data is noisy, and may be better fitted around its centre
             centre, error = Centre(problem, self.rank), search.expected_error(result)
             rest = _Search(centre.rest, centre.rest_rank, self.tol, self.patience, seed, centre.used_share)
             if error > NEARLY_EXACT * rest.expected_error(centre.zero):
@@ -85,6 +85,9 @@ class MinRank(RecoveryModel):
                 best = min(centre.zero, rest.result, key=rest.expected_error)
                 if rest.expected_error(best) < (1 - _STALL / 10) * error:
                     fit, result = rest_fit, centre.plus(best)
+                    for row in fit.history:
+                        row["rank"] += centre.alone.rank
+                        row["residual"] *= centre.alone.residual
         return self._finish(fit, result, problem, 0.0, search.gave_up)
 
 
