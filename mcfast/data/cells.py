@@ -30,6 +30,8 @@ def as_pandas(frame: Any) -> pd.DataFrame:
 def _from_narwhals(series: nw.Series[Any]) -> Column:
     if nw.is_ordered_categorical(series):
         return series.to_pandas().array
+    if series.dtype in (nw.String, nw.Categorical):  # NumPy would make an object of each cell
+        return series.cast(nw.String).to_arrow().to_pandas().values
     if series.dtype.is_integer() and series.null_count():  # as floats, large ids would lose digits
         return pd.array(series.to_list())
     return series.to_numpy()

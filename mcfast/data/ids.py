@@ -114,9 +114,9 @@ class IdIndex:
         column = as_column(ids, f"{side}s")
         if _is_machine_integer(column) and self._table is not None:
             return _through_table(column, *self._table)
-        if isinstance(column, pd.Categorical):
-            used, codes = IdIndex.encode(column)
-            return _through_table(codes, 0, self.look_up(used.labels, side))
+        if not isinstance(column, np.ndarray):  # categories and Arrow's text, whose distinct ids are quickly found
+            codes, distinct = pd.factorize(column)
+            return _through_table(codes, 0, self.look_up(_plain_labels(distinct), side))
         positions = self._index.get_indexer(pd.Index(column, tupleize_cols=False)).astype(np.int32)
         if (unknown := positions < 0).any() and not (_is_machine_integer(column) and self.labels.dtype == np.int64):
             self._refuse_other_type(pd.unique(np.asarray(column[unknown], object)), side)

@@ -35,7 +35,8 @@ _PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _ANY_NUMBER = re.compile(
     r"[-+\u2212]?[.,]?\d([.,'\u2019\xa0\u202f]?\d| \d{3})*\.?([eE][-+]?\d+)?|[-+]?(?i:inf(inity)?)"
 )
-_FORMULA = r"'*[-=+@\t\r]"
+_FORMULA_STARTS = "-=+@\t\r"
+_FORMULA = f"'*[{_FORMULA_STARTS}]"
 
 
 def is_gap(cell: str) -> bool:
@@ -110,8 +111,10 @@ def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.nda
 
 def guard_formulas(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not pc.any(pc.is_in(pc.utf8_slice_codeunits(cells, 0, 1), pa.array(["'", *_FORMULA_STARTS]))).as_py():
+        return cells
     risky = matches(cells, f"(?s){_FORMULA}.*") & ~matches(cells, f"{_PLAIN_NUMBER}|-")
-    return pc.if_else(risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells) if risky.any() else cells
+    return pc.if_else(risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 
 def unguard_formulas(cells: pa.Array) -> pa.Array:

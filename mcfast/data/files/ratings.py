@@ -99,7 +99,10 @@ def read_pairs(
         for side in _SIDES:
             if (empty := np.asarray(pd.isna(columns[side]))).any():
                 raise RowError(int(empty.argmax()), f"the {side} id is empty")
-            columns[side] = np.asarray(columns[side])
+            if isinstance(ids := columns[side], pd.Categorical):
+                columns[side] = pd.Index(ids.categories.to_numpy()).take(ids.codes)
+            else:
+                columns[side] = np.asarray(ids)
         return pd.DataFrame({role: columns[role] for role in ("user", "item", "time") if role in columns}, copy=False)
 
 

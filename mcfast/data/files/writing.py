@@ -8,13 +8,15 @@ from typing import Any, BinaryIO
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from mcfast._atomic import atomic_write
-from mcfast.data.files.cells import guard_formulas, matches
+from mcfast.data.files.cells import guard_formulas, in_parallel
 from mcfast.data.files.options import FilePath
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".zip", ".bz2", ".xz", ".mtx", ".json")
+_PIECE_CELLS, _PIECE_ROWS = 1 << 20, 1024
 
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:
@@ -50,12 +52,29 @@ def write_csv(frame: pd.DataFrame, stream: BinaryIO, sep: str = ",") -> None:
     labels = [index.get_level_values(k) for k in range(index.nlevels)] if labelled else []
     if not pd.api.types.is_integer_dtype(frame.columns) or not _are_positions(frame.columns, len(labels)):
         stream.write(_header([label.name for label in labels], frame.columns, sep))
-    columns = [_as_arrow(cells) for cells in (*labels, *(cells for _, cells in frame.items()))]
-    texts = (column for column in columns if pa.types.is_string(column.type))
-    needs_quotes = any(matches(column, f'(?s).*[{sep}"\r\n].*').any() for column in texts)
-    style = "needed" if needs_quotes else "none"  # Arrow quotes either all text or none
+    columns = in_parallel(_as_arrow, [*labels, *(cells for _, cells in frame.items())], frame.size)
+    quoted = any(_needs_quotes(column, sep) for column in columns if pa.types.is_string(column.type))
+    style = "needed" if quoted else "none"  # Arrow quotes either all text or none
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=style, batch_size=16384)
-    pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), stream, options)
+    table, step = pa.table(columns, names=[""] * len(columns)), max(_PIECE_ROWS, _PIECE_CELLS // max(len(columns), 1))
+
+    def as_text(start: int) -> pa.Buffer:
+        pyarrow.csv.write_csv(table.slice(start, step), piece := pa.BufferOutputStream(), options)
+        return piece.getvalue()
+
+    # Arrow writes on one thread, so each thread turns a piece into text. Only one round of them is held at a time.
+    starts = range(0, len(table), step)
+    for k in range(0, len(starts), pa.cpu_count()):
+        for text in in_parallel(as_text, starts[k : k + pa.cpu_count()], frame.size):
+            stream.write(text)
+
+
+def _needs_quotes(texts: pa.Array | pa.ChunkedArray, sep: str) -> bool:
+    for chunk in getattr(texts, "chunks", [texts]):
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(chunk)], chunk.fill_null("")), "")
+        if pc.match_substring_regex(joined, f'[{sep}"\r\n]')[0].as_py():  # one scan is quicker than one a cell
+            return True
+    return False
 
 
 def _are_positions(columns: pd.Index, n_labels: int) -> bool:
