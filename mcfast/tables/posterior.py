@@ -64,7 +64,7 @@ class Gaussians:
     def _solve(
         self, kernel: Callable[..., float], grams: np.ndarray, shared: np.ndarray | float, moments: np.ndarray
     ) -> np.ndarray:
-        means = np.ascontiguousarray(moments + self.precision @ self.mean, grams.dtype)
+        means = np.add(moments, self.precision @ self.mean, dtype=grams.dtype, order="C")
         shared = (shared + self.precision[_triangle(self.size)]).astype(grams.dtype)
         kernel(grams, shared, means, threads(self.n_jobs, len(grams) * (self.size + 16) ** 3 / 16))
         return means
@@ -138,7 +138,9 @@ class TablePosterior:
         sums, shared = tables[0].sums(block, block.sum(axis=0, dtype=np.float64))
         weighted, size = self.loadings[:, 1:] / self.noises[:, None], self.rank + 1
         moments = np.array([table.weighted_sums(weighted) for table in tables])
-        return sums, shared, moments - sums[:, 1:size] - shared[1:size]
+        moments -= sums[:, 1:size]
+        moments -= shared[1:size].astype(self.dtype)
+        return sums, shared, moments
 
     def _infer_rows(self, by_row: Observed) -> np.ndarray:
         """Each row's packed E[(1, x)(1, x)'], padded. That is 1, then E[x], then the packed E[x x'].
@@ -165,7 +167,7 @@ class TablePosterior:
         doubt = max(float(np.sum(self.loadings @ uncertain * self.loadings)), 0) / (n * len(counts))
 
         sums, shared = by_column.sums(row_moments, total)
-        grams, moments = sums[:, :n_packed] + shared[:n_packed], by_column.weighted_sums(factors)
+        grams, moments = sums[:, :n_packed] + shared[:n_packed], by_column.weighted_sums(row_moments[:, :size])
         self.second_moments = grams / self.noises[:, None]
         self.loadings = columns.condition(self.second_moments, 0.0, moments / self.noises[:, None])
         left, right = _triangle(size)
