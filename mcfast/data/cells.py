@@ -127,9 +127,23 @@ def as_times(data: Any) -> np.ndarray:
     if holds_numbers(column):
         return np.ascontiguousarray(_finite(_real_numbers(column, "time"), "time"), np.float64)
     cells = pd.Series(column)
-    dates = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
-    unread = cells[dates.isna() & cells.notna()]
+    seconds = date_seconds(cells, "ISO8601")
+    unread = cells[np.isnan(seconds) & cells.notna()]
     if len(unread := unread[unread.astype(str).str.strip() != ""]):
         problem = f"the time {unread.iloc[0]!r} is neither a number nor an ISO date: convert it with pandas.to_datetime"
         raise RowError(unread.index[0], problem)
-    return (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(np.float64)
+    return seconds
+
+
+def date_seconds(cells: pd.Series, form: str) -> np.ndarray:
+    """Dates, or text in this form, as seconds since 1970. They are NaN where the text is not in that form."""
+    zoned = np.zeros(len(cells), bool)
+    if (
+        pd.api.types.infer_dtype(cells) == "string"
+    ):  # pandas 2 would lend one cell's offset to later ones that have none
+        zoned = cells.str.contains(r"[ T]\d[\d:.]* ?[-+]\d", na=False).to_numpy(bool)
+    seconds = np.empty(len(cells))
+    for part in (zoned, ~zoned) if zoned.any() else (slice(None),):
+        dates = pd.to_datetime(cells[part], utc=True, format=form, errors="coerce")
+        seconds[part] = (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
+    return seconds

@@ -172,3 +172,8 @@ def test_numbers_in_categories_masks_and_objects():
     assert Ratings([1, 2], [1, 1], [1, 2], time=pd.Categorical([5, 3])).times.tolist() == [5, 3]
     assert Ratings.from_matrix(np.ma.masked_equal([["1", "x"]], "x")).values.tolist() == [1]
     assert Ratings([1, 2, 3], [1, 1, 1], [1, pd.NA, 0.1]).values.tolist() == [1, 0.1]
+
+
+def test_a_time_with_no_offset_is_in_utc_whatever_stands_before_it():
+    times = ["1970-01-01T03:00+02:00", "1970-01-01T03:00", None, "1970-01-02"]
+    assert_array_equal(Ratings([1, 2, 3, 4], [1] * 4, time=times).times, [3600, 10800, np.nan, 86400])

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcfast.data.cells import as_times
+from mcfast.data.cells import as_times, date_seconds
 from mcfast.data.files.cells import convert_chunks, distinct_cells, first_row, gaps_among, is_text, mask, matches
 from mcfast.data.files.numbers import NotNumbers, NumberStyle, read_numbers
 from mcfast.errors import RowError
@@ -90,8 +90,7 @@ def _from_dates(column: pa.ChunkedArray, style: NumberStyle, date_format: str | 
     seconds = np.full(len(cells), np.nan)
     for form in [date_format] if date_format else _FORMS:
         if left.any():
-            dates = pd.to_datetime(texts.filter(left).to_pandas(), format=form, utc=True, errors="coerce")
-            seconds[left] = as_times(dates)
+            seconds[left] = date_seconds(texts.filter(left).to_pandas(), form)
             left &= np.isnan(seconds)
     if (wrong := np.isnan(seconds) & ~gaps).any():
         row = first_row(wrong, codes)
