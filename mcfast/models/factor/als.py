@@ -25,7 +25,7 @@ class ALS(PenalisedFactors):
 
         sum w (A_ui - mu - b_u - b_i - x_u . y_i)^2 + sum lambda_u |x_u|^2 + sum lambda_i |y_i|^2 + bias_reg |b|^2
 
-    by solving for all users' factors and biases, then for all items'.
+    by solving in turn for all users' factors and biases, and for all items'.
 
     Parameters
     ----------
@@ -86,25 +86,34 @@ class ALS(PenalisedFactors):
         n_cells = np.count_nonzero(problem.user_weights) * np.count_nonzero(problem.item_weights)
         return problem.user_weights.sum() / math.sqrt(n_cells)
 
+    def _random_side(self, problem: Problem) -> str:
+        # The side with the longer rows is solved first: they find more of the signal in random factors.
+        return "user" if problem.shape[0] > problem.shape[1] else "item"
+
     def _sweeps(self, problem: Problem, start: Start) -> Iterator[Sweep]:
-        form, rank = start.form, self.rank
-        user_bias_penalty, item_bias_penalty = start.bias_penalties or (None, None)
-        user_scales, item_scales = (
-            weights if self.scale_reg else np.ones_like(weights)
-            for weights in (problem.user_weights, problem.item_weights)
-        )
-        options: dict[str, Any] = {"cg_steps": cg_steps(self.solver, rank), "n_jobs": self.n_jobs}
+        form, steps = start.form, cg_steps(self.solver, self.rank)
+        weights = problem.user_weights, problem.item_weights
+        scales = weights if self.scale_reg else tuple(map(np.ones_like, weights))
+        entries, sides = (problem.by_user, problem.by_item), (form.users, form.items)
+        bias_penalties = start.bias_penalties or (None, None)
+        first, second = (0, 1) if form.items.rows.any() else (1, 0)
         objective = math.inf
         for reg, may_stop in start.penalties:
-            users, items, previous = form.users, form.items, objective
-            solve_rows(
-                problem.by_user, users, items, rank, reg * user_scales, bias_penalty=user_bias_penalty, **options
-            )
-            objective = solve_rows(
-                problem.by_item, items, users, rank, reg * item_scales, bias_penalty=item_bias_penalty, **options
-            )
-            objective += reg * (user_scales @ np.einsum("ij,ij->i", users.rows, users.rows))
-            objective += (user_bias_penalty or 0) * float(users.biases @ users.biases)
+            previous = objective
+            for own, other in ((first, second), (second, first)):
+                objective = solve_rows(
+                    entries[own],
+                    sides[own],
+                    sides[other],
+                    self.rank,
+                    reg * scales[own],
+                    bias_penalty=bias_penalties[own],
+                    cg_steps=steps,
+                    n_jobs=self.n_jobs,
+                )
+            fixed = sides[first]  # the second half sweep's loss lacks only its penalties
+            objective += reg * (scales[first] @ np.einsum("ij,ij->i", fixed.rows, fixed.rows))
+            objective += (bias_penalties[first] or 0) * float(fixed.biases @ fixed.biases)
             change = relative_change(previous, objective, floor=1e-4 * problem.user_weights.sum())
             yield Sweep(form, change, {"objective": objective, "reg": reg}, may_stop)
 

@@ -79,7 +79,8 @@ class PenalisedFactors(Model):
             """The answer under a penalty too large for any factor. On very sparse data, it is the one to beat."""
             nonlocal bias_penalties
             start = self._start(part, seed, False, None)
-            bias_penalties, start.form.items.rows[:] = start.bias_penalties, 0
+            bias_penalties = start.bias_penalties
+            start.form.users.rows[:] = start.form.items.rows[:] = 0
             return Sweep(start.form, 0.0, {"reg": _PROHIBITIVE * self._penalty_unit(part)})
 
         # Warm factors have seen the entries that would be held out.
@@ -117,10 +118,12 @@ class PenalisedFactors(Model):
             biases = BiasSystem(problem).estimate(self.bias_reg)
             form.users.biases[:], form.items.biases[:] = biases.users, biases.items
             noise, bias_penalties = biases.noise, (biases.user_penalty, biases.item_penalty)
-        random = np.random.default_rng(seed).standard_normal((problem.shape[1], self.rank), np.float32)
-        random[problem.item_weights == 0] = 0
+        side = self._random_side(problem) if warm is None else "item"
+        weights = problem.user_weights if side == "user" else problem.item_weights
+        random = np.random.default_rng(seed).standard_normal((len(weights), self.rank), np.float32)
+        random[weights == 0] = 0
         deviation = self._path_deviation if validated and self.reg == "auto" else self._start_deviation
-        form.item_factors[:] = random * (deviation / math.sqrt(self.rank))
+        form.side(side).rows[:, : self.rank] = random * (deviation / math.sqrt(self.rank))
         if warm is not None:
             form.resume(warm.rescale(1 / problem.unit))
             if self.biases and warm.items.biases.any():
@@ -128,6 +131,10 @@ class PenalisedFactors(Model):
             reg = float(self.reg_ if self.reg == "auto" else self.reg)
             return Start(form, bias_penalties, itertools.repeat((reg, True)), seed)
         return Start(form, bias_penalties, self._penalties(problem, noise, validated), seed)
+
+    def _random_side(self, problem: Problem) -> str:
+        """Whose factors start at random. The others start at zero."""
+        return "item"
 
     def _penalty_unit(self, problem: Problem) -> float:
         """What `reg` must be for a penalty of 1 a rating."""

@@ -12,14 +12,13 @@ from mcfast._kernels.padding import padded
 from mcfast.linalg import dense
 from mcfast.linalg.operators import Scaled
 from mcfast.linalg.svd import randomized_svd
-from mcfast.models.form import Form, Side
+from mcfast.models.form import SIDES, Form, Side
 from mcfast.models.loop import Sweep
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.probabilistic.bayesian.evidence import Evidence
 from mcfast.models.probabilistic.bayesian.pattern import PatternFeatures, pattern_sums
 from mcfast.models.probabilistic.bayesian.prior import Prior
 
-SIDES = ("user", "item")
 LEAST_NOISE = 1e-6
 _OVERSHOOT = 0.5
 _PROBE_PAIRS = 4096

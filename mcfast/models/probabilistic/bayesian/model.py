@@ -177,6 +177,10 @@ class BayesianMF(FeatureModel):
         return beliefs
 
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
+        return self._refined(entries, side, other, None)
+
+    def _refined(self, entries: SparseRows, side: str, other: Side, start: Side | None) -> Side:
+        """The rounds only learn each row's noise level and prior scale, so one is enough where `start` has those."""
         if entries.weights is not None:
             entries = entries.select(entries.weights > 0)
         # Only the rows that the entries point to are converted, so one new user costs nothing like the catalogue.
@@ -186,13 +190,17 @@ class BayesianMF(FeatureModel):
         prior, size = self.priors_[side], self.rank_ + 1
         pattern, newcomer = PatternFeatures(**prior["pattern"]), Newcomer(**prior["newcomer"])
         features = np.hstack([pattern(entries.counts, sums), np.tile(newcomer.usual_features, (len(sums), 1))])
-        own = Beliefs.blank(len(sums), size, sums.dtype)
+        if start is None:
+            own = Beliefs.blank(len(sums), size, sums.dtype)
+        else:
+            own = self._beliefs(start, side, np.arange(len(start)))
         own.prior_means[:, :size] = features @ prior["coefficients"]
         others = self._beliefs(other, "item" if side == "user" else "user", used)
-        for _ in range(_FOLD_IN_ROUNDS):
+        for done in range(_FOLD_IN_ROUNDS if start is None else 1):
+            if done or start is not None:
+                own.learn_prior_scales(own.squared_deviations(), 1 / prior["variances"])
             errors = own.update(entries, others, 1 / prior["variances"], prior["noise"], self.n_jobs)
             own.learn_precisions(side, entries.counts, errors, prior["noise"])
-            own.learn_prior_scales(own.squared_deviations(), 1 / prior["variances"])
         unrated = np.flatnonzero(entries.counts == 0)
         own.put(unrated, np.arange(size), newcomer.beliefs(len(unrated), sums.dtype))
         return self._new_side(side, own, np.zeros_like(sums))

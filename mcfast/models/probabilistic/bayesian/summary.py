@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mcfast.models.form import Form, Side
+from mcfast.models.form import SIDES, Form, Side
 from mcfast.models.probabilistic.bayesian.drift import TimedEvidence
-from mcfast.models.probabilistic.bayesian.inference import SIDES, Inference
+from mcfast.models.probabilistic.bayesian.inference import Inference
 from mcfast.models.probabilistic.bayesian.newcomers import Newcomer
 
 _LEAST_STRENGTH = 1e-4  # the variance that a factor must explain to be kept, as a share of the noise variance
