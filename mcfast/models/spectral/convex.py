@@ -124,6 +124,8 @@ class NuclearNormModel(Model):
         shrink = self._shrinkage(start, self.svd)
         run = Run(reg, shrink, self.tol, self.gap)
         loop = replace(self._loop(), tol=math.inf)  # `Run` decides where it may stop
+        if hopeless and self.tol:  # hundreds of steps at a high rank would only polish a useless answer
+            loop.max_iter = 1
         fit = loop.run(run.sweeps(self._steps(start, reg, shrink)))
         certificate = run.certificate()
         if self.gap is not None and certificate.gap > self.gap:
@@ -131,7 +133,10 @@ class NuclearNormModel(Model):
             fit.converged, fit.shortfall = False, f"the gap is {certificate.gap:.2g}, because {cause}"
         if hopeless:
             fit.converged = False
-            fit.shortfall = "without biases, no penalty predicts entries this sparse as well as their mean does"
+            fit.shortfall = (
+                "without biases, no penalty predicts entries this sparse as well as their mean does, so the fit was "
+                "left rough. Fit biases, or give reg"
+            )
         fit.form = run.point.form()
         if not self._has_rating_biases():
             fit.form.use_average_for_unknown(problem.user_weights, problem.item_weights)
@@ -172,7 +177,9 @@ class NuclearNormModel(Model):
         choice = choose_reg(
             objective, lambda part: self._objective(part, seed), next_on_path, self.validation_fraction, seed
         )
-        return choice._replace(start=self._roughly(choice.start.within(objective), choice.reg))
+        start = choice.start.within(objective)
+        most = start.low_rank.rank if choice.hopeless else None
+        return choice._replace(start=self._roughly(start, choice.reg, most))
 
     def _roughly(self, start: Point, reg: float, most: int | None = None) -> Point:
         shrink = self._shrinkage(start, "auto", most)
