@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcfast._checks import check_memory
-from mcfast._kernels import bounds, masks, threads
+from mcfast._kernels import bounds, layout, masks, threads
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import empty_rows, scores
 
@@ -89,7 +89,7 @@ class Box:
                 _check_room(count := count + len(found))
                 places.append(rows[found.rows()] * n_columns + columns[found.indices])
         rows, columns = (part.astype(np.int32) for part in np.divmod(np.unique(np.concatenate(places)), n_columns))
-        kept = find(without, rows, columns) < 0
+        kept = ~layout.locate(without.indptr, without.indices, rows, columns)[1]
         indptr = np.searchsorted(rows[kept], np.arange(len(left) + 1)).astype(np.int64)
         return SparseRows(indptr, columns[kept], np.zeros(indptr[-1], self.lower.dtype), n_columns)
 
@@ -130,10 +130,3 @@ class Box:
 
 def _check_room(n_cells: int) -> None:
     check_memory(_BYTES_PER_CELL * n_cells, f"a constraint that {n_cells:,} cells or more violate")
-
-
-def find(entries: SparseRows, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Each cell's place among the entries, or -1. Positions are int32."""
-    places = np.empty(len(rows), np.int64)
-    masks.find(entries.indptr, entries.indices, np.ascontiguousarray(rows), np.ascontiguousarray(columns), places)
-    return places

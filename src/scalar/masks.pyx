@@ -1,4 +1,4 @@
-"""Sets of cells, as sparse patterns and as masks that hold one bit a cell, 32 to a word."""
+"""Sets of cells, as masks that hold one bit a cell, 32 to a word."""
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
@@ -29,24 +29,3 @@ def list_marked(const uint32_t[:, ::1] mask, const int64_t[::1] indptr, int32_t[
                 indices[k] = 32 * place + lowest_bit(word)
                 k = k + 1
                 word = word & (word - 1)
-
-
-def find(const int64_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] rows, const int32_t[::1] columns,
-         int64_t[::1] places):
-    """Each cell's place in a sparse pattern, or -1. A row or column of -1 is in no pattern."""
-    cdef int64_t k, low, high, middle, end
-    with nogil:
-        for k in range(rows.shape[0]):
-            places[k] = -1
-            if not 0 <= rows[k] < indptr.shape[0] - 1:
-                continue
-            low = indptr[rows[k]]
-            high = end = indptr[rows[k] + 1]
-            while low < high:
-                middle = (low + high) // 2
-                if indices[middle] < columns[k]:
-                    low = middle + 1
-                else:
-                    high = middle
-            if low < end and indices[low] == columns[k]:
-                places[k] = low

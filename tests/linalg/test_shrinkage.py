@@ -64,8 +64,6 @@ def test_violations(dtype, rank, bounds_shape, monkeypatch):
     expected = ((dense < lower) | (dense > upper) | ~np.isnan(tables[1])) & np.isnan(tables[0])
     assert_array_equal((found.rows(), found.indices), np.nonzero(expected))
     assert_array_equal(found.values, dense[expected])
-    places = violations.find(found, *np.indices(dense.shape, np.int32).reshape(2, -1))
-    assert_array_equal(places, np.where(expected.ravel(), np.cumsum(expected) - 1, -1))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

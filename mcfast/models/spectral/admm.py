@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mcfast._kernels import layout
 from mcfast.data.ratings import Ratings
 from mcfast.linalg.operators import Operator, Pattern, Sum
 from mcfast.linalg.shrinkage import Shrinkage
-from mcfast.linalg.violations import find
 from mcfast.models.form import Form
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
@@ -171,7 +171,7 @@ class _Violations:
         before = self.dual.select(magnitudes > 1e-9 * magnitudes.max(initial=0))
         cells = self.box.violations(*point.factors, self.objective.entries, before, self.objective.n_jobs)
         dual = np.zeros_like(cells.values)
-        dual[find(cells, before.rows(), before.indices)] = before.values
+        dual[layout.locate(cells.indptr, cells.indices, before.rows(), before.indices)[0]] = before.values
         self.ahead = np.maximum(-dual / rho, -cells.values)
         self.dual = cells.with_values(dual + length * rho * self.ahead)
         self.pattern = Pattern(self.dual, self.objective.n_jobs)

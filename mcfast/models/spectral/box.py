@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from mcfast._kernels import layout
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.operators import Operator, Pattern, SparsePlusLowRank, Sum
 from mcfast.linalg.products import scores
 from mcfast.linalg.shrinkage import METHODS, Shrinkage
-from mcfast.linalg.violations import Box, find
+from mcfast.linalg.violations import Box
 from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit, relative_change
 from mcfast.models.parameters import Rule, number, one_of
@@ -197,8 +198,7 @@ class BoxLowRank(RecoveryModel, Clipped):
         fitted, entries = self.fitted.form.score(users, items, self.n_jobs), self._entries()
         answer = np.clip(fitted, *self._limits(users, items))
         if entries is not None:
-            places = find(entries, users, items)
-            seen = np.flatnonzero(places >= 0)
+            places, seen = layout.locate(entries.indptr, entries.indices, *map(np.ascontiguousarray, (users, items)))
             answer[seen] = self._on_entries(fitted[seen], entries, places[seen], users[seen], items[seen])
         return answer
 
