@@ -9,7 +9,7 @@ import numpy as np
 from mcfast._kernels import layout
 from mcfast._kernels.padding import bits
 from mcfast.data.ratings import Ratings
-from mcfast.data.sparse import SparseRows
+from mcfast.data.sparse import SparseRows, indptr_of
 
 
 def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
@@ -29,7 +29,7 @@ def moved(entries: SparseRows, rows: np.ndarray, columns: np.ndarray, shape: tup
     rows, columns = np.repeat(rows, entries.counts), columns[entries.indices]
     kept = np.flatnonzero((rows | columns) >= 0)
     kept = kept[np.argsort(rows[kept].astype(np.int64) * shape[1] + columns[kept], kind="stable")]
-    indptr = np.concatenate([[0], np.bincount(rows[kept], minlength=shape[0]).cumsum()], dtype=np.int64)
+    indptr = indptr_of(np.bincount(rows[kept], minlength=shape[0]))
     weights, times = (None if extra is None else extra[kept] for extra in (entries.weights, entries.times))
     return SparseRows(indptr, columns[kept], entries.values[kept], shape[1], weights, times)
 

@@ -69,9 +69,7 @@ def compress(source: np.ndarray, keep: np.ndarray) -> np.ndarray:
 def standardize(values: np.ndarray, offset: float, unit: float, dtype: DTypeLike) -> np.ndarray:
     """(values - offset) / unit, worked out in float64 and stored as `dtype`."""
     out = np.empty(len(values), dtype)
-    for k in range(0, len(values), CHUNK):
-        piece = np.subtract(values[k : k + CHUNK], offset, dtype=np.float64)
-        np.multiply(piece, 1 / unit, out=out[k : k + CHUNK], casting="same_kind")
+    sums.standardize(values, offset, 1 / unit, out)
     return out
 
 

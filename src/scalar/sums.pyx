@@ -1,4 +1,4 @@
-"""A sparse matrix times one vector, from either side, added up in float64."""
+"""Passes over a sparse matrix's entries that are worked out in float64, whatever the entries' precision."""
 import numpy as np
 
 from cython cimport floating
@@ -6,6 +6,17 @@ from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t
 
 from basics cimport block_start
+
+ctypedef fused other_floating:
+    float
+    double
+
+
+def standardize(const floating[::1] values, double offset, double scale, other_floating[::1] out):
+    cdef int64_t k
+    with nogil:
+        for k in range(values.shape[0]):
+            out[k] = <other_floating>((values[k] - offset) * scale)
 
 
 def row_sums(
