@@ -263,3 +263,10 @@ def test_a_position_tells_columns_of_one_name_apart(saved):
 )
 def test_codes_for_no_value_apply_to_matrix_market(saved, body):
     assert triples(read_ratings(saved("%%MatrixMarket matrix " + body), missing=99)) == [(0, 0, 3)]
+
+
+def test_ids_take_the_type_of_known_dates_and_floats(saved):
+    known = Ratings(pd.to_datetime(["2024-01-31", "2024-02-01"]), [0.5, 1.5], [1, 2])
+    pairs = read_pairs(saved("user,item\n2024-02-01,0.5\n2024-01-31 00:00:00,other\n"), like=known)
+    assert known.user_index.look_up(pairs["user"]).tolist() == [1, 0]
+    assert known.item_index.look_up(pairs["item"]).tolist() == [0, -1]

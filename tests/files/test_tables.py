@@ -101,7 +101,7 @@ def test_a_failed_write_leaves_the_old_file(saved):
 
 @pytest.mark.parametrize("ending", [".csv", ".csv.gz"])
 def test_a_table_of_many_pieces_is_written_in_order(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr("mcfast.data.files.writing._PIECE_CELLS", 50_000)
+    monkeypatch.setattr("mcfast.data.files.writing._PIECE_CELLS", 4000)
     frame = pd.DataFrame({"name": ["a"] * 159_999 + ["b,c"], "x": np.arange(160_000) / 8})
     write_table(frame, tmp_path / f"out{ending}")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / f"out{ending}"), frame)

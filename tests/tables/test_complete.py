@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import low_rank
 from sklearn.impute import KNNImputer
@@ -182,3 +183,20 @@ def test_a_sparse_column_is_filled():
     filled = mcfast.complete(frame)
     assert filled["b"].dtype == frame["b"].dtype
     assert filled["b"].tolist() == mcfast.complete(frame.to_numpy())[:, 1].tolist()
+
+
+def test_a_sparse_matrix_keeps_its_stored_zeros():
+    _, gappy = low_rank(noise=0.1)
+    gappy[0, 0] = 0
+    rows, columns = np.nonzero(~np.isnan(gappy))
+    stored = scipy.sparse.coo_array((gappy[rows, columns], (rows, columns)), gappy.shape)
+    assert_array_equal(mcfast.complete(stored), mcfast.complete(gappy))
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, lambda frame: pa.table(frame.to_pandas())])
+def test_ordered_categories_of_other_frames_are_filled(convert):
+    answers = pl.Series(["no"] * 9 + [None, None] + ["yes"] * 9, dtype=pl.Enum(["no", "yes"]))
+    frame = convert(pl.DataFrame({"x": [0.0] * 10 + [1.0] * 10, "answer": answers}))
+    filled = mcfast.complete(frame)
+    assert filled.schema == frame.schema
+    assert list(map(str, filled["answer"])) == ["no"] * 10 + ["yes"] * 10

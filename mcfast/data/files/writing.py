@@ -4,6 +4,8 @@ import csv
 import gzip
 import io
 import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -16,7 +18,7 @@ from mcfast.data.files.cells import guard_formulas, in_parallel
 from mcfast.data.files.options import FilePath
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".zip", ".bz2", ".xz", ".mtx", ".json")
-_PIECE_CELLS, _PIECE_ROWS = 1 << 20, 1024
+_PIECE_CELLS, _PIECE_ROWS = 1 << 17, 1024
 
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:
@@ -52,7 +54,7 @@ def write_csv(frame: pd.DataFrame, stream: BinaryIO, sep: str = ",") -> None:
     labels = [index.get_level_values(k) for k in range(index.nlevels)] if labelled else []
     if not pd.api.types.is_integer_dtype(frame.columns) or not _are_positions(frame.columns, len(labels)):
         stream.write(_header([label.name for label in labels], frame.columns, sep))
-    columns = in_parallel(_as_arrow, [*labels, *(cells for _, cells in frame.items())], frame.size)
+    columns = in_parallel(_as_arrow, [*labels, *(cells for _, cells in frame.items())], len(frame))
     quoted = any(_needs_quotes(column, sep) for column in columns if pa.types.is_string(column.type))
     style = "needed" if quoted else "none"  # Arrow quotes either all text or none
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=style, batch_size=16384)
@@ -62,11 +64,14 @@ def write_csv(frame: pd.DataFrame, stream: BinaryIO, sep: str = ",") -> None:
         pyarrow.csv.write_csv(table.slice(start, step), piece := pa.BufferOutputStream(), options)
         return piece.getvalue()
 
-    # Arrow writes on one thread, so each thread turns a piece into text. Only one round of them is held at a time.
-    starts = range(0, len(table), step)
-    for k in range(0, len(starts), pa.cpu_count()):
-        for text in in_parallel(as_text, starts[k : k + pa.cpu_count()], frame.size):
-            stream.write(text)
+    # Arrow writes on one thread, so each of ours turns a piece into text. Only a few pieces are held at a time.
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        pieces: deque[Future[pa.Buffer]] = deque()
+        for start in range(0, len(table), step):
+            pieces.append(pool.submit(as_text, start))
+            if len(pieces) > 2 * pa.cpu_count():
+                stream.write(pieces.popleft().result())
+        stream.writelines(piece.result() for piece in pieces)
 
 
 def _needs_quotes(texts: pa.Array | pa.ChunkedArray, sep: str) -> bool:
