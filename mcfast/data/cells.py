@@ -7,6 +7,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mcfast.errors import RowError
 
@@ -28,6 +29,8 @@ def as_pandas(frame: Any) -> pd.DataFrame:
 
 
 def _from_narwhals(series: nw.Series[Any]) -> Column:
+    if series.dtype == nw.Categorical and series.implementation.is_pyarrow():
+        return series.to_native().to_pandas().array  # narwhals' own conversion puts a category in the place of null
     if nw.is_ordered_categorical(series):
         return series.to_pandas().array
     if series.dtype in (nw.String, nw.Categorical):  # NumPy would make an object of each cell
@@ -41,6 +44,8 @@ def as_column(data: Any, name: str) -> Column:
     """One-dimensional data, without a copy where possible. A single value becomes a column of one."""
     if isinstance(data, pd.MultiIndex):
         data = data.to_flat_index()
+    elif isinstance(data, pa.Array):
+        data = pa.chunked_array([data])  # the form that narwhals knows
     if isinstance(data, pd.Series | pd.Index):
         data = data.to_numpy() if isinstance(data.dtype, np.dtype) else data.array
     elif isinstance(data, np.ma.MaskedArray):

@@ -114,6 +114,7 @@ def _with_columns(frame: nw.DataFrame[Any], columns: dict[int, Any]) -> nw.DataF
     def series(name: str, column: Any) -> nw.Series[Any]:
         if isinstance(column, pd.Categorical):  # each category, as the frame itself types it
             return frame[name].scatter(range(len(frame)), column.tolist())
-        return nw.new_series(name, np.asarray(column), backend=frame.implementation)
+        values = np.asarray(column, np.float64 if column.dtype.kind == "O" else None)  # decimals, and floats between
+        return nw.new_series(name, values, backend=frame.implementation)
 
     return frame.with_columns(*(series(frame.columns[position], column) for position, column in columns.items()))

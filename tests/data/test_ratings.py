@@ -177,3 +177,11 @@ def test_numbers_in_categories_masks_and_objects():
 def test_a_time_with_no_offset_is_in_utc_whatever_stands_before_it():
     times = ["1970-01-01T03:00+02:00", "1970-01-01T03:00", None, "1970-01-02"]
     assert_array_equal(Ratings([1, 2, 3, 4], [1] * 4, time=times).times, [3600, 10800, np.nan, 86400])
+
+
+def test_arrow_columns_keep_their_gaps_order_and_type():
+    answers = pd.Categorical(["agree", None, "disagree", "agree"], ["disagree", "agree"], ordered=True)
+    table = pa.table(pd.DataFrame({"user": pd.Categorical([7, 8, 9, None]), "item": "a", "rating": answers}))
+    ratings = Ratings.from_frame(table, missing_ids="drop")
+    assert ratings.to_frame().to_numpy().tolist() == [[7, "a", 2], [9, "a", 1]]
+    assert Ratings(pa.array([2**60 + 1, None]), [1, 1], missing_ids="drop").user_ids.tolist() == [2**60 + 1]

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -200,3 +202,9 @@ def test_ordered_categories_of_other_frames_are_filled(convert):
     filled = mcfast.complete(frame)
     assert filled.schema == frame.schema
     assert list(map(str, filled["answer"])) == ["no"] * 10 + ["yes"] * 10
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pa.table])
+def test_a_column_of_decimals_is_filled_as_floats(convert):
+    filled = mcfast.complete(convert({"a": [1, 2, 3, 4], "b": [Decimal("1.5"), None, Decimal(3), Decimal(4)]}))
+    assert_array_equal(filled["b"].to_numpy(), mcfast.complete(np.array([[1, 2, 3, 4], [1.5, np.nan, 3, 4]]).T)[:, 1])
