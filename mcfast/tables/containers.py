@@ -8,6 +8,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mcfast._checks import check_memory
 from mcfast.data.cells import as_pandas, holds_numbers, is_frame
@@ -112,6 +113,9 @@ def _filled_column(column: pd.Series, values: np.ndarray, missing: np.ndarray) -
 
 def _with_columns(frame: nw.DataFrame[Any], columns: dict[int, Any]) -> nw.DataFrame[Any]:
     def series(name: str, column: Any) -> nw.Series[Any]:
+        if isinstance(column, pd.Categorical) and frame.implementation.is_pyarrow():
+            cells = pa.chunked_array([pa.array(column)]).cast(frame[name].to_native().type)
+            return nw.from_native(cells, series_only=True).alias(name)
         if isinstance(column, pd.Categorical):  # each category, as the frame itself types it
             return frame[name].scatter(range(len(frame)), column.tolist())
         values = np.asarray(column, np.float64 if column.dtype.kind == "O" else None)  # decimals, and floats between
