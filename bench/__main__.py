@@ -31,8 +31,8 @@ def main(names: tuple[str, ...], list_only: bool, only_mcfast: bool, no_docs: bo
         return
 
     Peer.skipped = only_mcfast
-    if hasattr(os, "sched_setaffinity"):  # Child processes inherit it, so every machine is a two-core one.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+    # Child processes inherit this, so every machine is a two-core one.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
     failed = False
     for job in jobs:
         click.secho(job.name, bold=True)

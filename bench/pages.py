@@ -18,8 +18,7 @@ LIST_HEADING = "## Results\n"
 def machine() -> str:
     from mcfast._kernels import ISA
 
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)$", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
+    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return (
         f"{THREADS} cores of {model[1] if model else platform.processor()} ({platform.machine()}, {ISA} kernels), "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, Python {platform.python_version()}"

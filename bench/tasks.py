@@ -1,6 +1,8 @@
 """mcfast's side of the jobs: the tasks that several families share."""
 
+import re
 import warnings
+from pathlib import Path
 from typing import Any
 
 import mcfast
@@ -23,3 +25,10 @@ def fit(data: Split, model: str | None = None, **parameters: Any) -> Result:
     warm_up(data, model, **parameters)
     fitted, seconds = timed(lambda: fit_arrays(data.train, model, **parameters))
     return {"seconds": seconds, "rmse": data.rmse(fitted.predict(data.test.users, data.test.items))}
+
+
+def peak_bytes() -> int:
+    """The process's peak resident set."""
+    # getrusage will not do: its peak cannot be reset, and starts at the parent's.
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)

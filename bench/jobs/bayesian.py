@@ -5,7 +5,6 @@ were chosen on validation shares, never on the test splits of the first two jobs
 neither times nor side features. Book-Crossing is read as it is, with 0 for a book that was not rated.
 """
 
-import resource
 from collections.abc import Iterator
 from statistics import mean
 
@@ -28,7 +27,7 @@ RATING_FILES = {
 
 
 def fit_and_peak(split: Split) -> Result:
-    return tasks.fit(split) | {"gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+    return tasks.fit(split) | {"gigabytes": tasks.peak_bytes() / 1e9}
 
 
 def with_everything(_: None) -> Result:

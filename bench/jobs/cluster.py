@@ -26,8 +26,8 @@ from bench import data
 from bench.contestants import Ours, Peer
 from bench.environments import ROOT, Unavailable, interpreter
 from bench.jobs import job
-from bench.jobs.resources import peak_bytes
 from bench.rows import Row, at_most, duration, faster
+from bench.tasks import peak_bytes
 from bench.worker import THREADS, Result, Split, timed
 
 _SWEEPS = {"rank": 32, "max_iter": 10}

@@ -26,8 +26,9 @@ import mcfast
 from bench import data, lists, tasks
 from bench.contestants import Ours, Peer
 from bench.jobs import job
+from bench.quality import dots, log_likelihood, recall
 from bench.rows import Row, at_least, faster
-from bench.worker import Entries, Result, Split, dots, log_likelihood, recall, timed
+from bench.worker import Entries, Result, Split, timed
 
 REG = 50.0  # weak enough that all factors stay in use
 PAPERS_OBJECTIVE = {"reg": REG, "confidence": "linear", "alpha": 1.0, "balance": 0.0, "scale_reg": False}

@@ -5,7 +5,6 @@ the fitted model, less the factors, at otherwise default settings. It includes `
 """
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from unittest import mock
 
 from bench import data, tasks
 from bench.contestants import Ours
-from bench.environments import Unavailable
 from bench.jobs import job
 from bench.rows import Row, at_most, duration, faster, slower
 from bench.worker import Result, Split
@@ -29,18 +27,12 @@ SWEEPS = [
 ]
 
 
-def peak_bytes() -> int:
-    # getrusage will not do: its peak cannot be reset, and starts at the parent's.
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return 1024 * int(kilobytes)
-
-
 def fit_memory(split: Split, model: str, rank: int) -> Result:
     tasks.warm_up(split, model, rank=rank)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
-    before = peak_bytes()
+    before = tasks.peak_bytes()
     fitted = tasks.fit_arrays(split.train, model, rank=rank)
-    grown = peak_bytes() - before - fitted.user_factors_.nbytes - fitted.item_factors_.nbytes
+    grown = tasks.peak_bytes() - before - fitted.user_factors_.nbytes - fitted.item_factors_.nbytes
     return {"bytes": grown / len(split.train.values)}
 
 
@@ -61,8 +53,6 @@ def one_core_busy() -> Iterator[None]:
 @job
 def memory() -> Iterator[Row]:
     """Peak bytes a rating of default ALS and SGD fits."""
-    if sys.platform != "linux":
-        raise Unavailable("peak memory is read from Linux's /proc")
     for model in ("ALS", "SGD"):
         result = Ours(fit_memory, data.large(), model=model, rank=32).best_of()
         yield at_most(f"Peak memory of `{model}`", result["bytes"], 32, "{:.1f} bytes a rating")

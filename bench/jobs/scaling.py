@@ -3,9 +3,14 @@
 Each call is timed once, at default settings unless a row says otherwise. The three sizes are 3,000 ratings in a
 100 x 100 matrix, the large matrix (9 million), and one from the same generator with eleven times the users
 (99 million). Time is in line with the job where it grows about as the ratings do.
+
+The three sweeps of every model include its set-up. They are at rank 32 and, in the nuclear-norm models, `reg=50`. The
+second stages fit their base in full.
+
+Calls that need much fresh memory also pay for its first use. A virtual machine whose host takes free memory back makes
+that slow and uneven, so it has a row of its own.
 """
 
-import resource
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +23,7 @@ from bench import data
 from bench.contestants import Ours
 from bench.jobs import job
 from bench.rows import Row, duration
+from bench.tasks import peak_bytes
 from bench.worker import Entries, Result, Split, timed
 
 RANKS = (7, 31, 33, 50, 100)
@@ -39,10 +45,6 @@ def stars(shape: tuple[int, int], n: int) -> Entries:
 
 def _tiny() -> Entries:
     return stars((100, 100), 3000)
-
-
-def _peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def time_calls(entries: Entries) -> dict[str, float]:
@@ -79,7 +81,7 @@ def time_calls(entries: Entries) -> dict[str, float]:
 
 def at_size(split: Split | None) -> Result:
     time_calls(_tiny())  # loads the lazy imports
-    return {"calls": time_calls(split.train if split else _tiny()), "gigabytes": _peak_gigabytes()}
+    return {"calls": time_calls(split.train if split else _tiny()), "gigabytes": peak_bytes() / 1e9}
 
 
 def in_shape(_: None, shape: list[int], text_ids: bool = False) -> Result:
@@ -89,6 +91,13 @@ def in_shape(_: None, shape: list[int], text_ids: bool = False) -> Result:
         entries = Entries(*(np.char.add("id", ids.astype(str)).astype(object) for ids in entries[:2]), entries.values)
     with warnings.catch_warnings(action="ignore"):
         return time_calls(entries)
+
+
+def first_touch(_: None) -> Result:
+    kept = [timed(lambda: np.ones(10**9, np.uint8)) for _ in range(8)]
+    fresh = np.median([seconds for _, seconds in kept])
+    del kept
+    return {"fresh": fresh, "again": timed(lambda: np.ones(10**9, np.uint8))[1]}
 
 
 def _sittings(users: np.ndarray) -> np.ndarray:
@@ -115,7 +124,7 @@ def one_fit(split: Split | None, model: str, with_times: bool = False, **paramet
                 _, seconds = timed(lambda ratings=ratings: chosen.fit(ratings))
             except MemoryError:
                 return {}
-    return {"seconds": seconds, "gigabytes": _peak_gigabytes()}
+    return {"seconds": seconds, "gigabytes": peak_bytes() / 1e9}
 
 
 def _growth(what: str, results: list[Result]) -> Row:
@@ -133,6 +142,8 @@ def _growth(what: str, results: list[Result]) -> Row:
 def sizes() -> Iterator[Row]:
     """Every common call on 3,000, 9 million and 99 million ratings."""
     folders = None, data.large(), data.huge()
+    touch = Ours(first_touch, None).best_of()
+    yield Row("Filling a gigabyte: fresh, just freed", mcfast=f"{touch['fresh']:.2f} s, {touch['again']:.2f} s")
     runs = [Ours(at_size, folder).best_of() for folder in folders]
     for name in runs[0]["calls"]:
         yield _growth(name, [{"seconds": run["calls"][name]} for run in runs])
@@ -144,11 +155,12 @@ def sizes() -> Iterator[Row]:
 @job
 def every_model() -> Iterator[Row]:
     """Every model: a whole fit of 3,000 ratings, and set-up and three sweeps of 9 million and 99 million."""
-    from mcfast.models import model_names
+    from mcfast.models import model_class, model_names
 
     for model in model_names():
+        fixed = {"rank": 32, "max_iter": 3, "tol": 0} | ({"reg": 50} if hasattr(model_class(model), "path") else {})
         tiny = Ours(one_fit, None, model=model).best_of()
-        short = [Ours(one_fit, f, model=model, max_iter=3, tol=0).best_of() for f in (data.large(), data.huge())]
+        short = [Ours(one_fit, folder, model=model, **fixed).best_of() for folder in (data.large(), data.huge())]
         yield _growth(f"`{model}`: the whole fit, then 3 sweeps", [tiny, *short])
 
 

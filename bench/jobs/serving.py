@@ -13,8 +13,9 @@ import numpy as np
 from bench import data, tasks
 from bench.contestants import Ours, Peer
 from bench.jobs import job
+from bench.quality import list_agreement
 from bench.rows import Row, faster
-from bench.worker import Entries, Result, Split, best_time, list_agreement
+from bench.worker import Entries, Result, Split, best_time
 
 FACTORS = data.CACHE / "factors.npz"
 

@@ -8,8 +8,6 @@ published figures are table 5.1 of Cai, Candes and Shen (2010). "Plain SciPy" is
 `bench/peers/scipy.py`.
 """
 
-import resource
-import sys
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +21,7 @@ from bench.contestants import Ours, Peer
 from bench.environments import Unavailable
 from bench.jobs import job
 from bench.rows import Row, at_least, at_most, duration, faster
+from bench.tasks import peak_bytes
 from bench.worker import Entries, Result, Split, best_time, timed
 from mcfast.data.synthetic import low_rank_sample
 
@@ -76,7 +75,7 @@ def recover(
         "steps": fitted.n_iter_,
         "rank": fitted.rank_,
         "error": sample.relative_error(fitted.user_factors_, fitted.item_factors_),
-        "bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+        "bytes": peak_bytes(),
     }
 
 

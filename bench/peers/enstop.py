@@ -4,7 +4,8 @@
 import numpy as np
 from enstop.plsa import plsa_fit
 
-from bench.worker import Result, Split, log_likelihood, timed
+from bench.quality import log_likelihood
+from bench.worker import Result, Split, timed
 
 
 def plsa(data: Split, rank: int, max_iter: int) -> Result:

@@ -7,8 +7,8 @@ import numpy as np
 from implicit.cpu.als import AlternatingLeastSquares
 from implicit.nearest_neighbours import bm25_weight
 
-from bench.lists import ndcg
-from bench.worker import THREADS, Entries, Result, Split, recall, timed
+from bench.quality import ndcg, recall
+from bench.worker import THREADS, Entries, Result, Split, timed
 
 
 def implicit_als(data: Split, rank: int, max_iter: int, reg: float, factors: str, solver: str = "cg") -> Result:

@@ -5,7 +5,8 @@ import numpy as np
 from irspack import IALSRecommender
 from irspack.utils.id_mapping import retrieve_recommend_from_score
 
-from bench.worker import THREADS, Result, Split, best_time, list_agreement
+from bench.quality import list_agreement
+from bench.worker import THREADS, Result, Split, best_time
 
 
 def top_10(data: Split, factors: str, block: int = 256) -> Result:

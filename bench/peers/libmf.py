@@ -4,7 +4,8 @@
 import numpy as np
 from libmf import mf
 
-from bench.worker import THREADS, Result, Split, dots, timed
+from bench.quality import dots
+from bench.worker import THREADS, Result, Split, timed
 
 
 def sgd(data: Split, rank: int, max_iter: int, reg: float) -> Result:

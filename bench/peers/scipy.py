@@ -5,7 +5,8 @@ import scipy
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, svds
 
-from bench.worker import Entries, Result, dots, timed
+from bench.quality import dots
+from bench.worker import Entries, Result, timed
 from mcfast.data.synthetic import low_rank_sample
 
 NAME = f"plain SciPy {scipy.__version__}"

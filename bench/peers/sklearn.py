@@ -3,7 +3,8 @@
 import sklearn
 from sklearn.decomposition import NMF
 
-from bench.worker import Result, Split, log_likelihood, timed
+from bench.quality import log_likelihood
+from bench.worker import Result, Split, timed
 
 NAME = f"scikit-learn {sklearn.__version__}"
 

@@ -10,7 +10,8 @@ import pyspark
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import SparkSession
 
-from bench.worker import THREADS, Result, Split, dots
+from bench.quality import dots
+from bench.worker import THREADS, Result, Split
 
 
 def _session(blas_folder: str) -> SparkSession:

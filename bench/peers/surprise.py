@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 from surprise import Dataset, Reader, SVDpp
 
-from bench.worker import Result, Split, dots, timed
+from bench.quality import dots
+from bench.worker import Result, Split, timed
 
 
 def svdpp(data: Split, rank: int, max_iter: int) -> Result:
