@@ -23,10 +23,10 @@ import pandas as pd
 from scipy.stats import rankdata
 
 import mcfast
-from bench import data, lists, tasks
+from bench import data, tasks
 from bench.contestants import Ours, Peer
 from bench.jobs import job
-from bench.quality import dots, log_likelihood, recall
+from bench.quality import dense, dots, log_likelihood, ndcg, recall
 from bench.rows import Row, at_least, faster
 from bench.worker import Entries, Result, Split, timed
 
@@ -65,7 +65,7 @@ def fit_counts(split: Split, model: str, measure: str, factors: str | None = Non
     fitted, seconds = timed(lambda: mcfast.fit(matrix, model, **parameters))
     if factors:
         np.vstack([fitted.user_factors_, fitted.item_factors_]).tofile(factors)
-    quality = {"recall": recall, "log_likelihood": log_likelihood, "ndcg": lists.ndcg}[measure]
+    quality = {"recall": recall, "log_likelihood": log_likelihood, "ndcg": ndcg}[measure]
     return {"seconds": seconds, measure: quality(split, fitted.user_factors_, fitted.item_factors_)}
 
 
@@ -120,7 +120,7 @@ def new_items(split: Split, films: str, fifth: int) -> Result:
     old = ~new[everything.items]
     clicks = mcfast.Ratings(everything.users[old], everything.items[old])
     model = mcfast.Inductive().fit(clicks, item_features=film_features(films))
-    clicked = lists.dense(everything, split.shape)[model.user_ids_][:, new]
+    clicked = dense(everything, split.shape)[model.user_ids_][:, new]
     n_clicked, places = clicked.sum(axis=1), rankdata(model.to_dense()[:, new], axis=1)
     wins = (places * clicked).sum(axis=1) - n_clicked * (n_clicked + 1) / 2
     return {"auc": float(np.mean(wins[n_clicked > 0] / (n_clicked * (new.sum() - n_clicked))[n_clicked > 0]))}
