@@ -30,6 +30,7 @@ class NumberStyle:
     decimal: str | None  # None where the file has not shown it
     points_may_group: bool = False  # whether 1.234 may mean 1234, as in files with semicolons
     missing: tuple[str, ...] = ()  # further codes for "no value", in lower case
+    missing_numbers: tuple[float, ...] = ()  # those of them that are clearly a number, however a cell spells it
 
     @property
     def is_plain(self) -> bool:
@@ -38,9 +39,8 @@ class NumberStyle:
 
     def without_codes(self, values: np.ndarray) -> np.ndarray:
         """The values, with NaN in place of those that stand for no value."""
-        for code in self.missing:
-            with suppress(ValueError):  # a word
-                values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+        for code in self.missing_numbers:
+            values = np.where(values == code, np.nan, values)
         return values
 
     @classmethod
@@ -50,8 +50,19 @@ class NumberStyle:
             sample = pa.array([cell for cell in cells if "." in cell or "," in cell], pa.string())
             point, comma = matches(sample, _pattern(".")), matches(sample, _pattern(","))
             decimal = {(True, False): ".", (False, True): ","}.get(((point & ~comma).any(), (comma & ~point).any()))
-        given = [] if missing is None else [missing] if isinstance(missing, str | numbers.Real) else missing
-        return cls(decimal, points_may_group, tuple(str(code).strip().lower() for code in given))
+        given = [] if missing is None else [missing] if isinstance(missing, str | numbers.Real) else list(missing)
+        style, plain = cls(decimal, points_may_group), [code for code in given if isinstance(code, numbers.Real)]
+        texts = [str(code).strip().lower() for code in given if not isinstance(code, numbers.Real)]
+        spelled = [str(code).replace(".", decimal or ".") for code in plain]
+        values = [*map(float, plain), *map(style._number_in, texts)]
+        return cls(decimal, points_may_group, (*texts, *spelled), tuple(values))
+
+    def _number_in(self, code: str) -> float:
+        """The code as the file would mean it, or else with the other decimal mark. NaN for a word, or if ambiguous."""
+        for style in [self] if self.decimal is None else [self, NumberStyle(None)]:
+            with suppress(RowError):
+                return _from_text(pa.chunked_array([[code]]), style, "code").item()
+        return np.nan
 
 
 def _pattern(decimal: str) -> str:
