@@ -115,9 +115,11 @@ class ImputedSVD(Model):
 
 
 def _unweighted(entries: SparseRows) -> SparseRows:
-    if entries.weights is not None and (entries.weights != 1).any():
+    if entries.weights is None:
+        return entries
+    if not np.isin(entries.weights, (0, 1)).all():
         raise ValueError("ImputedSVD cannot use weights, as an SVD counts all cells alike: drop them, or use ALS")
-    return entries
+    return entries.select(entries.weights > 0)
 
 
 def _project(entries: SparseRows, side: str, other: Side, rank: int, unit: float) -> Side:
