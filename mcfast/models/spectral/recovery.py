@@ -22,9 +22,8 @@ from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 from mcfast.models.spectral.centre import Centre
 from mcfast.models.spectral.iterate import Iterate, excessive_rank, norm_of
-from mcfast.models.spectral.trial import NEARLY_EXACT, Replay, Trial, hold_out
+from mcfast.models.spectral.trial import NEARLY_EXACT, NEGLIGIBLE_ERROR, Replay, Trial, hold_out
 
-_NEGLIGIBLE_ERROR = 0.05  # on held-out entries, in deviations: such a fit is not worth centring
 _SAMPLED_ROWS = 10_000
 
 
@@ -102,7 +101,7 @@ class RecoveryModel(Model):
             return trial
 
         plain = run(self._iterates(part, rank, seed, None), seek_exact=not self._starts_centred)
-        if self._starts_centred or plain.best_error < _NEGLIGIBLE_ERROR:
+        if self._starts_centred or plain.best_error < NEGLIGIBLE_ERROR:
             return plain, None
         centre = Centre(part, rank)
         if plain.best_error < NEARLY_EXACT * math.sqrt(np.mean(errors_of(centre.alone) ** 2)):

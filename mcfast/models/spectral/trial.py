@@ -14,9 +14,11 @@ from mcfast.models.spectral.iterate import USELESS, Iterate, freedom
 
 NEARLY_EXACT = 0.6  # a held-out error below this share of a simple guess's may come from gaps and not from noise
 _CRAWL_STEPS = 100  # in which such an error must fall by a tenth
+NEGLIGIBLE_ERROR = 0.05  # on held-out entries, in deviations: such a fit is on its way to being exact
 _IDLE_STEPS, _LEAST_GAIN = 10, 3e-4  # of the held-out error in that many steps, where no exact fit is sought
 _PATIENCE = 5  # steps
 _FRUITLESS_FALL = 0.7  # the residual's fall, with no held-out gain, that counts as noise
+_RUNAWAY_RISE = 1.5  # of the residual, as when multipliers grow against a cap on the rank that rules out a match
 _STANDARD_ERRORS = 3.0
 _LEAST_WAIT = 30  # steps in which the residual must halve
 _SMALL_PROBLEM = 2000  # entries
@@ -79,7 +81,9 @@ class Trial:
             elif count >= self.best_count + _PATIENCE:
                 fall = self.last.residual / (self.best.residual or 1.0)
                 rising = fall < 0.95 and _exceeds(squares, self.best_squares, _STANDARD_ERRORS)
-                self.ended = rising or (fall < _FRUITLESS_FALL and (self.is_steady or self.useless))
+                is_lost = count >= self.best_count + _CRAWL_STEPS and self.best_error > NEGLIGIBLE_ERROR
+                runs_away = is_lost and fall > _RUNAWAY_RISE
+                self.ended = rising or runs_away or (fall < _FRUITLESS_FALL and (self.is_steady or self.useless))
             yield self.last.sweep(self.ended, validation_rmse=error * unit)
 
     def _crawls(self, best_errors: list[float]) -> bool:
