@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from mcfast._checks import check_memory
 from mcfast._kernels import gaussians, threads
-from mcfast._kernels.padding import padded
+from mcfast._kernels.padding import padded_zeros
 from mcfast.linalg.products import scores
 from mcfast.linalg.svd import randomized_svd
 from mcfast.models.form import Form
@@ -44,6 +44,15 @@ def _unpacked(packed: np.ndarray, size: int) -> np.ndarray:
     matrix = np.empty((size, size))
     matrix[_triangle(size)] = matrix.T[_triangle(size)] = packed
     return matrix
+
+
+def _packed_squares(rows: np.ndarray) -> np.ndarray:
+    """Each row's x x', packed."""
+    size = rows.shape[1]
+    packed = np.empty((len(rows), size * (size + 1) // 2))
+    for k, part in enumerate(np.split(packed, np.cumsum(np.arange(size, 1, -1)), axis=1)):
+        np.multiply(rows[:, k, None], rows[:, k:], out=part)
+    return packed
 
 
 class Gaussians:
@@ -127,14 +136,15 @@ class TablePosterior:
         svd = randomized_svd(np.nan_to_num(table), rank, seed=self.seed)
         scales = svd.values / math.sqrt(np.count_nonzero(~np.isnan(table)) / table.shape[1])
         self.loadings = np.column_stack([np.zeros(table.shape[1]), svd.right * scales])  # (mu, y)
-        left, right = _triangle(rank + 1)
-        self.second_moments = self.loadings.take(left, axis=1) * self.loadings.take(right, axis=1)
+        self.second_moments = _packed_squares(self.loadings)
         self.noises = np.full(table.shape[1], _FIRST_NOISE)
         self.columns.set_covariance(np.diag([1.0, *(scales**2 / table.shape[1] + 1e-3)]))
 
     def _row_sums(self, tables: list[Observed]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For tables of one pattern: `Observed.sums` of the columns' packed moments, and each one's right sides."""
-        block = padded(self.second_moments / self.noises[:, None], self.dtype)
+        n_columns, n_packed = self.second_moments.shape
+        block = padded_zeros(n_columns, n_packed, self.dtype)
+        np.divide(self.second_moments, self.noises[:, None], out=block[:, :n_packed])
         sums, shared = tables[0].sums(block, block.sum(axis=0, dtype=np.float64))
         weighted, size = self.loadings[:, 1:] / self.noises[:, None], self.rank + 1
         moments = np.array([table.weighted_sums(weighted) for table in tables])
@@ -167,12 +177,15 @@ class TablePosterior:
         doubt = max(float(np.sum(self.loadings @ uncertain * self.loadings)), 0) / (n * len(counts))
 
         sums, shared = by_column.sums(row_moments, total)
-        grams, moments = sums[:, :n_packed] + shared[:n_packed], by_column.weighted_sums(row_moments[:, :size])
-        self.second_moments = grams / self.noises[:, None]
+        moments = by_column.weighted_sums(row_moments[:, :size])
+        # In place: for a wide table, these are most of the memory.
+        np.add(sums[:, :n_packed], shared[:n_packed], out=self.second_moments)
+        self.second_moments /= self.noises[:, None]
         self.loadings = columns.condition(self.second_moments, 0.0, moments / self.noises[:, None])
-        left, right = _triangle(size)
-        errors = squares - 2 * np.einsum("ij,ij->i", moments, self.loadings)
-        errors += np.einsum("ij,ij,j->i", grams, self.second_moments, np.where(left == right, 1.0, 2.0))
+        # The normal equations give E[y' G y] without the Gram matrices G, which are gone.
+        folded = (2 - np.eye(size)) * columns.precision
+        from_prior = self.loadings @ (columns.precision @ columns.mean) - self.second_moments @ folded[_triangle(size)]
+        errors = squares - np.einsum("ij,ij->i", moments, self.loadings) + self.noises * (size + from_prior)
         errors = np.maximum(errors, _LEAST_NOISE * counts)
         typical = np.exp(np.log(errors / counts).mean())
         self.noises = (errors + _NOISE_PRIOR_CELLS * typical) / (counts + _NOISE_PRIOR_CELLS)
