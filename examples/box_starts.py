@@ -1,16 +1,18 @@
 """How much BoxLowRank's start matters, after the experiment of Tatsukawa and Tanaka (2018).
 
 A matrix of 20 rows and rank 10 is rounded to ratings from 1 to 5, and some of them are hidden. The model runs with rank
-10 and lambda 1: once from the imputed start, and ten times from each of the three random ones.
+10 and lambda 1: once from the imputed start, and ten times from each of the three random ones. With a path, the
+ratings are that table's.
 
-    python examples/box_starts.py [PLOT.png]
+python examples/box_starts.py
 """
 
-import sys
+from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from common import run
+from matplotlib.figure import Figure
 
 import mcfast
 
@@ -18,17 +20,21 @@ SHAPE, RANK, SHARE_HIDDEN, STEPS = (20, 100), 10, 0.2, 300
 RUNS = {"imputed": 1, "perturbed": 10, "lowrank": 10, "random": 10}
 
 
-def sample() -> tuple[np.ndarray, np.ndarray]:
+def sample(path: Path | None) -> tuple[np.ndarray, np.ndarray]:
     """All ratings, and the mask of the hidden ones."""
     rng = np.random.default_rng(0)
+    if path is not None:
+        ratings = mcfast.read_table(path).select_dtypes("number").to_numpy()
+        return ratings, (rng.random(ratings.shape) < SHARE_HIDDEN) & ~np.isnan(ratings)
     scores = rng.standard_normal((SHAPE[0], RANK)) @ rng.standard_normal((RANK, SHAPE[1]))
     return np.clip(np.rint(3 + scores / scores.std()), 1, 5), rng.random(SHAPE) < SHARE_HIDDEN
 
 
-def main(plot_file: str = "box_starts.png") -> None:
-    ratings, hidden = sample()
+def main(path: Path | None, figure: Figure) -> pd.DataFrame:
+    """The objective after 10 steps and at the end, and the error on the hidden ratings."""
+    ratings, hidden = sample(path)
     table, results = np.where(hidden, np.nan, ratings), []
-    figure, axes = plt.subplots(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
     for colour, (start, runs) in enumerate(RUNS.items()):
         for seed in range(runs):
             model = mcfast.BoxLowRank(RANK, lower=1, upper=5, init=start, max_iter=STEPS, tol=0, random_state=seed)
@@ -39,11 +45,8 @@ def main(plot_file: str = "box_starts.png") -> None:
             results.append({"start": start, "step 10": objective[9], "last step": model.objective_, "RMSE": error})
     axes.set(xlabel="Step", ylabel="Objective", title="BoxLowRank from four starts")
     axes.legend(title="Start")
-    figure.savefig(plot_file, dpi=150)
-    print("The objective, and the error on the hidden ratings:")
-    print(pd.DataFrame(results).groupby("start", sort=False).agg(["min", "median", "max"]).round(2).to_string())
-    print(f"Wrote {plot_file}")
+    return pd.DataFrame(results).groupby("start", sort=False).agg(["min", "median", "max"])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run(main, __doc__, "box_starts.png", needs_data=False)

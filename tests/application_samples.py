@@ -51,3 +51,13 @@ def invoices(n=6000, seed=0):
         "Quantity": rng.choice([-2, 2, 6], n, p=[0.05, 0.5, 0.45]), "InvoiceDate": dates, "UnitPrice": 2.5,
         "CustomerID": pd.Series(12000 + customers, dtype="Int64").mask(rng.random(n) < 0.1),
     })  # fmt: skip
+
+
+def labelled_network():
+    links, rows, columns = network()
+    drugs, diseases = [f"drug {k}" for k in range(len(rows))], [f"0{k}" for k in range(len(columns))]
+    return (
+        pd.DataFrame(links, drugs, diseases),
+        pd.DataFrame(rows, drugs, drugs),
+        pd.DataFrame(columns, diseases, diseases),
+    )

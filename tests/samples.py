@@ -1,6 +1,8 @@
 """Small generated data sets that several test modules share."""
 
 import numpy as np
+import pandas as pd
+import scipy.sparse
 
 from mcfast import Ratings
 
@@ -31,3 +33,23 @@ def count_triples(shape=(120, 60), seed=0):
 
 def stars(**options):
     return Ratings(*star_triples(**options))
+
+
+def plays(**options):
+    return Ratings(*count_triples(**options), kind="counts")
+
+
+def star_frame(**options):
+    return pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(**options), strict=True)))
+
+
+def play_frame():
+    return pd.DataFrame(dict(zip(("user", "item", "plays"), count_triples(), strict=True)))
+
+
+def very_sparse_stars(shape, n_draws, skew):
+    """A sparse matrix of biases and noise alone, with a few ratings in most rows and columns, and none in many."""
+    rng = np.random.default_rng(0)
+    users, items = np.unique((rng.random((n_draws, 2)) ** skew * shape).astype(int), axis=0).T
+    values = 7 + rng.normal(size=shape[0])[users] + rng.normal(size=shape[1])[items] + rng.normal(size=len(users))
+    return scipy.sparse.coo_array((values, (users, items)), shape=shape)

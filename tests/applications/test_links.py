@@ -1,27 +1,15 @@
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
-from application_samples import network
+from application_samples import labelled_network, network
 
 import mcfast
 from mcfast.applications import cross_validate_links, predict_links, rank_links
-from mcfast.cli import main
 
 
 def shrink(matrix, threshold):
     left, values, right = np.linalg.svd(matrix)
     return (left * np.maximum(values - threshold, 0)) @ right
-
-
-def frames():
-    links, rows, columns = network()
-    drugs, diseases = [f"drug {k}" for k in range(len(rows))], [f"0{k}" for k in range(len(columns))]
-    return (
-        pd.DataFrame(links, drugs, diseases),
-        pd.DataFrame(rows, drugs, drugs),
-        pd.DataFrame(columns, diseases, diseases),
-    )
 
 
 def test_bnnr_is_the_dense_algorithm():
@@ -63,7 +51,7 @@ def test_the_default_treats_rows_and_columns_alike():
 
 
 def test_frames_are_matched_by_label_and_keep_theirs():
-    links, rows, columns = frames()
+    links, rows, columns = labelled_network()
     scores = predict_links(
         links.replace(0, np.nan), rows.iloc[::-1].rename(str.upper), columns.sample(frac=1, axis=1, random_state=0)
     )
@@ -90,7 +78,7 @@ def test_a_flag_for_empty_rows_gains_only_on_all_pairs():
 
 @pytest.mark.parametrize("per", ["row", "column", None])
 def test_lists_hold_the_best_unlinked_pairs(per):
-    links, rows, columns = frames()
+    links, rows, columns = labelled_network()
     pairs = predict_links(links, rows, columns).where(links == 0).rename_axis(index="row", columns="column").stack()
     pairs = pairs.dropna().sort_values(ascending=False)
     best = pairs.groupby(per).head(3) if per else pairs.head(3)
@@ -116,41 +104,4 @@ def test_lists_hold_the_best_unlinked_pairs(per):
 )
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
-        mcfast.applications.predict_links(*change(*frames()))
-
-
-@pytest.mark.parametrize("form", ["matrix", "pairs", "pairs with no header", "no labels"])
-def test_the_command(tmp_path, form):
-    tables, paths = frames(), [str(tmp_path / name) for name in ("links.csv", "rows.csv", "columns.csv")]
-    for table, path in zip(tables, paths, strict=True):
-        table.to_csv(path, header=form != "no labels", index=form != "no labels")
-    if form.startswith("pairs"):
-        pairs = tables[0].rename_axis(index="drug", columns="disease").stack()
-        pairs[pairs > 0].index.to_frame().to_csv(paths[0], index=False, header=form == "pairs")
-    with pytest.raises(SystemExit, match="0"):
-        main(["links", *paths, "-n", "7", "--per", "all", "-o", str(tmp_path / "out.csv")])
-    found, expected = pd.read_csv(tmp_path / "out.csv", dtype={"column": str}), rank_links(*tables, n=7, per=None)
-    np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-3)
-    if form != "no labels":
-        assert found[["row", "column"]].to_numpy().tolist() == expected[["row", "column"]].to_numpy().tolist()
-
-
-def test_the_command_refuses_labels_in_a_later_column(tmp_path, capsys):
-    links, *similarities = frames()
-    paths = [str(tmp_path / name) for name in ("links.csv", "rows.csv", "columns.csv")]
-    links.rename(columns="disease {}".format).assign(drug=links.index).to_csv(paths[0], index=False)
-    for table, path in zip(similarities, paths[1:], strict=True):
-        table.to_csv(path)
-    with pytest.raises(SystemExit, match="1"):
-        main(["links", *paths])
-    assert "labels in the first column" in capsys.readouterr().err
-
-
-def test_the_command_explains_a_list_of_pairs_with_a_third_column(tmp_path, capsys):
-    tables, paths = frames(), [str(tmp_path / name) for name in ("links.csv", "rows.csv", "columns.csv")]
-    for table, path in zip(tables, paths, strict=True):
-        table.to_csv(path)
-    tables[0].rename_axis(index="drug", columns="disease").stack().to_csv(paths[0])
-    with pytest.raises(SystemExit, match="1"):
-        main(["links", *paths])
-    assert "just two columns" in " ".join(capsys.readouterr().err.split())
+        mcfast.applications.predict_links(*change(*labelled_network()))

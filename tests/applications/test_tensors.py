@@ -60,8 +60,8 @@ def test_tiny_arrays(values, method):
 
 
 @pytest.mark.parametrize("method", ["factor", "nuclear"])
-def test_the_same_bits_for_any_threads(method):
-    _, given = sample((50, 50, 50), 2, 0.5)
+def test_the_same_bits_for_any_threads(method, eager_threads):
+    _, given = sample((30, 25, 20), 2, 0.5)
     np.testing.assert_array_equal(*(mcfast.complete_tensor(given, method, max_iter=4, tol=0, n_jobs=n) for n in (1, 2)))
 
 

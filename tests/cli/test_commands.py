@@ -1,37 +1,29 @@
 import io
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from interpreter import python
 
 import mcfast
-from mcfast.cli import COMMANDS, main
+from mcfast.cli import COMMANDS
 from mcfast.models import model_class, model_names
 
 NUMBERS = ["score", "prediction", "rmse", "mae"]
 USERS = ["007", "7", "=cmd", *(f"u{k}" for k in range(27))]
 
 
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Run a command in a folder with ratings.csv and m.mcfast; return (status, output, messages)."""
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def ratings_and_model(run):
+    """Put ratings.csv and m.mcfast in the folder that commands run in."""
     rng = np.random.default_rng(0)
     users, items = np.nonzero(rng.random((30, 20)) < 0.5)
     frame = pd.DataFrame({"user": np.array(USERS)[users], "item": items, "rating": 1 + (users + items // 7) % 5})
     frame.to_csv("ratings.csv", index=False)
     mcfast.fit(frame, "als", rank=3).save("m.mcfast")
-
-    def run(line):
-        with pytest.raises(SystemExit) as exit_:
-            main(line.split())
-        return exit_.value.code, *capsys.readouterr()
-
-    return run
 
 
 def exact(cell):
@@ -152,33 +144,8 @@ def test_help_has_examples(run, command):
     assert f"  mcfast {command.name}" in run(f"{command.name} -h")[1].partition("Examples:")[2]
 
 
-def python(*arguments, **options):
-    environment = os.environ | {"PYTHONPATH": str(Path(mcfast.__file__).parents[1])}
-    return subprocess.run([sys.executable, *arguments], env=environment, stderr=subprocess.PIPE, text=True, **options)
-
-
-def test_help_imports_nothing_heavy():
-    result = python("-X", "importtime", "-m", "mcfast", "--help", stdout=subprocess.PIPE)
-    assert "recommend" in result.stdout
-    assert not {"numpy", "pandas", "sklearn"} & set(result.stderr.split())
-
-
-def test_scipy_stats_is_imported_only_once_it_is_used():
-    program = """
-import sys
-from mcfast.cli.startup import trim_overheads
-trim_overheads()
-import scipy.stats, sklearn.base
-assert "scipy.stats.distributions" not in sys.modules
-from scipy.stats.distributions import norm
-from scipy.stats import rankdata
-print(scipy.stats.mode([1, 2, 2]).mode, norm.cdf(0), *rankdata([5, 3]))
-"""
-    assert python("-c", program, stdout=subprocess.PIPE).stdout.split() == ["2", "0.5", "2.0", "1.0"]
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe in another way")
-def test_a_closed_pipe_is_quiet(run):
+def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)
     assert python("-m", "mcfast", "recommend", "m.mcfast", stdout=writer).stderr == ""
@@ -256,3 +223,10 @@ def test_compare_matches_python(run):
     expected = mcfast.compare(mcfast.read_ratings("ratings.csv"), ["als", "baseline"], by="user", test_size=2)
     pd.testing.assert_frame_equal(table(out).drop(columns="seconds"), expected.drop(columns="seconds"))
     assert (status, "Baseline" in Path("plot.svg").read_text()) == (0, True)
+
+
+def test_complete_fills_numbers_and_leaves_text(run):
+    Path("in.csv").write_text("id;x;y;note\n" + "".join(f"00{k};{k};{2 * k};a\n" for k in range(9)) + "009;4;;\n")
+    assert run("complete in.csv -o out.csv")[0] == 0
+    label, x, y, note = Path("out.csv").read_text().splitlines()[-1].split(",")
+    assert (label.strip('"'), x, float(y), note) == ("009", "4", pytest.approx(8, abs=0.1), "")

@@ -9,7 +9,6 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from samples import stars
 
 from mcfast import Ratings
 from mcfast.data.cells import as_column
@@ -117,16 +116,6 @@ def test_is_immutable_and_independent_of_its_input():
     assert ratings.to_frame().to_numpy().tolist() == [[1, 1, 1], [2, 2, 2]]
     with pytest.raises(AttributeError):
         ratings.kind = "counts"
-
-
-def test_split_is_a_partition_whatever_the_order_of_the_rows():
-    ratings = stars()
-    train, test = ratings.split(0.25, random_state=3)
-    assert len(test) == round(0.25 * len(ratings))
-    frame = ratings.to_frame().merge(test.to_frame(), how="left", indicator=True)
-    assert_array_equal(frame[frame.pop("_merge") == "left_only"], train.to_frame())
-    backwards = Ratings.from_frame(ratings.to_frame()[::-1])
-    assert_array_equal(backwards.split(0.25, random_state=3)[1].to_frame()[::-1], test.to_frame())
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32, np.float64])

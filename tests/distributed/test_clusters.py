@@ -1,22 +1,20 @@
 """Workers that die, the default cluster and the command line."""
 
 import itertools
-import subprocess
-import sys
 
 import numpy as np
-import pandas as pd
 import psutil
 import pytest
 from click.testing import CliRunner
 from distributed import Client
-from samples import star_triples
+from interpreter import python
+from samples import star_frame
 
 import mcfast
 from mcfast.cli import cli
 from mcfast.distributed.workers import Workers, local_cluster
 
-STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(), strict=True)))
+STARS = star_frame()
 QUICK = {"rank": 20, "max_iter": 4, "tol": 0}
 
 
@@ -63,8 +61,7 @@ def test_a_plain_script_gets_a_cluster_that_ends_with_the_fit(folder, tmp_path):
         f"mcfast.distributed.fit(sys.argv[1], mcfast.ALS(**{QUICK})).save(sys.argv[2])\n"
         "print(len(multiprocessing.active_children()))\n"
     )
-    command = [sys.executable, script, folder, tmp_path / "model"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    done = python(script, folder, tmp_path / "model")
     assert (done.returncode, done.stdout) == (0, "0\n"), done.stderr
     expected = mcfast.ALS(**QUICK).fit(STARS).predict(STARS)
     np.testing.assert_allclose(mcfast.load(tmp_path / "model").predict(STARS), expected, atol=1e-4)

@@ -6,7 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from samples import count_triples, star_triples
+from samples import play_frame, star_frame
 
 import mcfast
 from mcfast.distributed import blocks
@@ -14,8 +14,8 @@ from mcfast.distributed.loading import load
 from mcfast.distributed.parts import Rules, find_parts
 from mcfast.distributed.workers import connect
 
-STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(), strict=True)))
-PLAYS = pd.DataFrame(dict(zip(("user", "item", "plays"), count_triples(), strict=True)))
+STARS = star_frame()
+PLAYS = play_frame()
 QUICK = {"rank": 4, "max_iter": 3, "tol": 0}
 
 

@@ -5,7 +5,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from samples import star_triples
+from samples import star_frame
 
 import mcfast
 from mcfast.distributed import files, parts
@@ -13,7 +13,7 @@ from mcfast.distributed.fitting import split_options
 from mcfast.distributed.loading import load
 from mcfast.distributed.workers import connect
 
-STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples((30, 20)), strict=True)))
+STARS = star_frame(shape=(30, 20))
 
 
 def read(client, source, **options):

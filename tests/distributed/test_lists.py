@@ -1,11 +1,11 @@
 import dask.dataframe as dd
 import pandas as pd
 import pytest
-from samples import count_triples, star_triples
+from samples import play_frame, star_frame
 
 import mcfast
 
-STARS = pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(), strict=True)))
+STARS = star_frame()
 NAMED = STARS.assign(user=STARS.user.astype(str), item=STARS.item.map("{:03}".format))
 
 
@@ -47,7 +47,7 @@ def test_newer_ratings_and_the_models_own_are_both_left_out():
 
 
 def test_a_count_of_zero_is_not_seen(tmp_path):
-    plays = pd.DataFrame(dict(zip(("user", "item", "plays"), count_triples(), strict=True)))
+    plays = play_frame()
     plays.loc[(plays.index % 3 == 0) | (plays.user == 7), "plays"] = 0
     model = mcfast.fit(plays, "implicitals", rank=4)
     lists = mcfast.distributed.recommend(without_ratings(model, tmp_path), dd.from_pandas(plays, 3)).compute()

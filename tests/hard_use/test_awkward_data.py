@@ -1,19 +1,21 @@
 """Seeded awkward matrices through every model: the result is finite and usable, or the error is clear."""
 
-import copy
 import zlib
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from all_models import (
+    FOR_COUNTS,
+    WITH_RANK,
+    every_model,
+    taken_by,
+)
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import count_triples, star_triples
+from samples import star_triples, very_sparse_stars
 
 import mcfast
-from mcfast.models import model_class, model_names
-
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 SHAPES = [(1, 1), (1, 7), (7, 1), (2, 2), (3, 40), (40, 3), (17, 16), (33, 20)]
 VALUES = {
@@ -26,8 +28,18 @@ VALUES = {
     "far from zero": lambda rng, shape: 1e9 + rng.random(shape),
     "heavy tails": lambda rng, shape: np.exp(8 * rng.standard_normal(shape)),
 }
-# The refusals that such data may meet.
-CLEAR = ("negative", "every count is zero", 'dtype="float64"')
+USERS, ITEMS, STARS = star_triples((12, 8))
+EDGES = {
+    "one rating": ([0], [0], [4.0]),
+    "one tiny rating": ([0], [0], [3e-31]),
+    "one row": ([0] * 5, range(5), [1, 2, 3, 4, 5.5]),
+    "one column": (range(5), [0] * 5, [1, 2, 3, 4, 5.5]),
+    "constant": (np.arange(400) // 20, np.arange(400) % 23, np.full(400, 3.0)),
+    "empty rows": (2 * USERS, 2 * ITEMS, STARS),
+    "one user rated everything": ([0] * 20 + [1, 2, 3], [*range(20), 4, 4, 9], 1 + np.arange(23) % 5),
+    "tiny": (USERS, ITEMS, 1e-30 * STARS),
+    "huge": (USERS, ITEMS, 1e30 * STARS),
+}
 
 
 def awkward_matrix(rng, kind):
@@ -45,24 +57,16 @@ def awkward_matrix(rng, kind):
 
 def some_parameters(rng, name):
     choices = {"rank": [1, 3, 50], "biases": [True, False], "dtype": ["float32", "float64"]}
-    taken = model_class(name)().get_params()
     params = {key: values[rng.integers(len(values))] for key, values in choices.items() if rng.random() < 0.5}
-    return {key: value for key, value in (params | {"max_iter": 12}).items() if key in taken}
+    return taken_by(name, max_iter=12, **params)
 
 
 def generator(*words):
     return np.random.default_rng(zlib.crc32(repr(words).encode()))
 
 
-def check_model(name, rng, kind, path):
-    matrix, params = awkward_matrix(rng, kind), some_parameters(rng, name)
-    try:
-        model = mcfast.fit(mcfast.Ratings.from_matrix(matrix), name, **params)
-    except ValueError as error:
-        if not any(word in str(error) for word in CLEAR):
-            raise
-        return
-    dense, value = model.to_dense(), float(np.nanmax(matrix))
+def check_from_fit_to_update(model, value, path):
+    dense = model.to_dense()
     assert np.isfinite(dense).all()
     assert np.isfinite(model.predict([0, 99, 99], [99, 0, 99])).all()
     model.save(path)
@@ -74,90 +78,61 @@ def check_model(name, rng, kind, path):
     assert np.isfinite(mcfast.load(path).to_dense()).all()
 
 
-def check_filling(rng, kind):
-    table = awkward_matrix(rng, kind)
-    seen = ~np.isnan(table)
-    if not seen.any(axis=0).all():
-        with pytest.raises(ValueError, match="no values in column"):
-            mcfast.complete(table)
-        table, seen = table[:, seen.any(axis=0)], seen[:, seen.any(axis=0)]
-    imputer = mcfast.Imputer().fit(table)
-    for filled in (mcfast.complete(table), mcfast.complete(pd.DataFrame(table)).to_numpy(), imputer.transform(table)):
-        assert np.isfinite(filled).all()
-        assert_array_equal(filled[seen], table[seen])
-    assert np.isfinite(imputer.transform(np.full((1, table.shape[1]), np.nan))).all()
-
-
 @pytest.mark.parametrize("kind", VALUES)
-@pytest.mark.parametrize("name", model_names())
-def test_every_model_from_fit_to_update(name, kind, tmp_path):
-    check_model(name, generator(name, kind), kind, tmp_path / "model")
+@every_model
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_random_awkward_matrix(name, kind, tmp_path):
+    rng = generator(name, kind)
+    matrix, params = awkward_matrix(rng, kind), some_parameters(rng, name)
+    ratings, largest = mcfast.Ratings.from_matrix(matrix), float(np.nanmax(matrix))
+    if name in FOR_COUNTS and (np.nanmin(matrix) < 0 or largest == 0):
+        with pytest.raises(ValueError, match="negative" if largest else "every count is zero"):
+            mcfast.fit(ratings, name, **params)
+    else:
+        check_from_fit_to_update(mcfast.fit(ratings, name, **params), largest, tmp_path / "model")
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("edge", EDGES)
+@every_model
+def test_an_edge_case_under_default_settings(name, edge, tmp_path):
+    users, items, values = map(np.array, EDGES[edge])
+    if edge == "empty rows":
+        ratings = scipy.sparse.coo_array((values, (users, items)))
+    else:
+        ratings = mcfast.Ratings(users, items, values, time=users + items if np.ptp(values) else 0 * users)
+    check_from_fit_to_update(mcfast.fit(ratings, name), values.max(), tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", WITH_RANK)
+def test_a_rank_above_the_dimensions(name, tmp_path):
+    model = mcfast.fit(mcfast.Ratings(USERS, ITEMS, STARS), name, rank=50, max_iter=5, tol=0)
+    check_from_fit_to_update(model, 5, tmp_path / "model")
+
+
+@every_model
+def test_read_only_strided_columns_give_the_same_model(name):
+    table, params = np.column_stack([USERS, ITEMS, STARS.astype(int)]), taken_by(name, max_iter=3, tol=0)
+    table.flags.writeable = False
+    plain, strided = (
+        mcfast.fit(mcfast.Ratings(*columns), name, **params) for columns in (table.T.copy(), table[::-1].T)
+    )
+    assert_array_equal(strided.predict(table[:, 0], table[:, 1]), plain.predict(USERS, ITEMS))
+
+
+@every_model
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_rating_of_weight_zero_is_as_good_as_absent(name):
     users, items, values = star_triples(shape=(20, 12), density=0.8)
     counted = np.arange(len(values)) >= 5
-    params = {"max_iter": 12} if "max_iter" in model_class(name)().get_params() else {}
+    params = taken_by(name, max_iter=12)
     weighted = mcfast.Ratings(users, items, np.where(counted, values, 1000), weight=1.0 * counted)
     absent = mcfast.Ratings(users[counted], items[counted], values[counted])
     assert_array_equal(mcfast.fit(weighted, name, **params).to_dense(), mcfast.fit(absent, name, **params).to_dense())
 
 
-@pytest.mark.parametrize("name", [name for name in model_names() if model_class(name).input_kind != "counts"])
-def test_newcomers_with_one_rating_get_plausible_predictions(name):
-    users, items, values = star_triples(shape=(40, 24))
-    model = mcfast.fit(mcfast.Ratings(users, items, values + 5), name)
-    model.update(mcfast.Ratings([77, 78], [88, 0], [8.0, 8.0]))
-    assert_allclose(model.predict([77, 78], [0, 88]), 8, atol=2)
-
-
-def sparse_ratings(n_users=500, n_items=600):
-    """Biases and noise alone, with a few ratings for most users and items, and none for many."""
-    rng = np.random.default_rng(0)
-    users, items = np.unique((rng.random((3000, 2)) ** 3 * [n_users, n_items]).astype(int), axis=0).T
-    values = 7 + rng.normal(size=n_users)[users] + rng.normal(size=n_items)[items] + rng.normal(size=len(users))
-    return scipy.sparse.coo_array((values, (users, items)), shape=(n_users, n_items))
-
-
 @pytest.mark.parametrize("name", ["BayesianMF", "ALS", "SoftImpute", "GaussianPLSA"])
 def test_cells_whose_row_and_column_are_both_empty_are_plausible(name):
-    assert_allclose(mcfast.fit(sparse_ratings(), name).to_dense(), 7, atol=8)
-
-
-@pytest.mark.parametrize("name", ["SGD", "SVDpp"])
-def test_an_update_does_no_harm_where_stopping_early_stood_in_for_the_penalty(name):
-    cells = sparse_ratings()
-    train, rest = mcfast.Ratings(cells.row, cells.col, cells.data).split(0.3)
-    (new, test), model = rest.split(0.5), mcfast.fit(train, name, biases=False)
-    before = mcfast.evaluate(model, test)["rmse"]
-    assert mcfast.evaluate(model.update(new), test)["rmse"] < 1.15 * before
-
-
-@pytest.mark.parametrize("name", model_names())
-def test_many_small_updates_end_near_one_large_one(name):
-    counts = model_class(name).input_kind == "counts"
-    triples = np.column_stack((count_triples if counts else star_triples)(shape=(90, 30)))
-    first, *batches = np.split(triples[np.argsort(triples[:, 0], kind="stable")], range(250, len(triples), 20))
-    model = mcfast.fit(mcfast.Ratings(*first.T), name)
-    at_once = copy.copy(model).update(mcfast.Ratings(*np.vstack(batches).T)).to_dense()
-    for batch in batches:
-        model.update(mcfast.Ratings(*batch.T))
-    assert np.sqrt(np.mean((model.to_dense() - at_once) ** 2)) < 0.6 * at_once.std()
-    if name == "PLSA":
-        assert_allclose(model.to_dense().sum(axis=1), 1, rtol=1e-4)
-
-
-def test_one_tiny_rating_can_be_added_to(tmp_path):
-    check_model("ALS", generator("ALS", "tiny", 13), "tiny", tmp_path / "model")
-
-
-@pytest.mark.parametrize("name", ["ALS", "SGD", "SVDpp"])
-def test_factors_that_have_shrunk_away_still_take_new_users(name):
-    model = mcfast.fit(np.random.default_rng(0).integers(1, 6, (30, 20)), name, rank=2, max_iter=2, tol=0)
-    for side in (model.fitted.form.users, model.fitted.form.items):
-        side.rows *= 1e-22
-    assert np.isfinite(model.update(mcfast.Ratings([99], [0], [5.0])).to_dense()).all()
+    assert_allclose(mcfast.fit(very_sparse_stars((500, 600), 3000, skew=3), name).to_dense(), 7, atol=8)
 
 
 @pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinRank", "MinNuclearNorm", "BoxLowRank", "ALS"])
@@ -169,5 +144,16 @@ def test_an_empty_row_of_a_table_is_filled_like_the_others(name):
 
 @pytest.mark.parametrize("kind", VALUES)
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_tables_are_filled(kind, seed):
-    check_filling(generator(kind, seed), kind)
+    table = awkward_matrix(generator(kind, seed), kind)
+    seen = ~np.isnan(table)
+    if not seen.any(axis=0).all():
+        with pytest.raises(ValueError, match="no values in column"):
+            mcfast.complete(table)
+        table, seen = table[:, seen.any(axis=0)], seen[:, seen.any(axis=0)]
+    imputer = mcfast.Imputer().fit(table)
+    for filled in (mcfast.complete(table), mcfast.complete(pd.DataFrame(table)).to_numpy(), imputer.transform(table)):
+        assert np.isfinite(filled).all()
+        assert_array_equal(filled[seen], table[seen])
+    assert np.isfinite(imputer.transform(np.full((1, table.shape[1]), np.nan))).all()

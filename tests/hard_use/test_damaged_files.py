@@ -1,17 +1,15 @@
 """Whatever is wrong with an array in a model file, `load` refuses it; and no failure of `save` harms the old file."""
 
-import copy
 import os
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from interpreter import python
 from saved.specimens import FOLDER, NAMES, answers, specimen
 
 import mcfast
-from mcfast._archive import read_archive
+from mcfast._archive import read_archive, write_archive
 from mcfast.models import storage
 
 HARMLESS = {("times", "NaN"), ("times", "absent"), ("directions", "longer on axis 0")}
@@ -85,6 +83,31 @@ def test_a_fitted_number_of_another_type_is_refused(name, monkeypatch):
         branch[key] = whole
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_cut_file_is_refused_and_a_changed_byte_too_unless_it_is_never_read(name, tmp_path):
+    whole, path = (FOLDER / f"{name}.mcfast").read_bytes(), tmp_path / "model"
+    for at in np.random.default_rng(len(whole)).integers(len(whole), size=4):
+        path.write_bytes(whole[:at])
+        with pytest.raises(ValueError, match="cannot load"):
+            mcfast.load(path)
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            model = mcfast.load(path)
+        except ValueError as error:
+            assert "cannot load" in str(error)
+        else:
+            assert answers(model) == answers(mcfast.load(FOLDER / f"{name}.mcfast"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_file_of_a_newer_version_is_refused(name, tmp_path):
+    specimen(name).save(path := tmp_path / "model")
+    tree = read_archive(path)
+    write_archive(path, tree | {"format": tree["format"] + 1})
+    with pytest.raises(ValueError, match="upgrade mcfast"):
+        mcfast.load(path)
+
+
 def test_a_header_that_ends_an_array_early_is_refused(tmp_path):
     mcfast.Baseline().fit(np.ones((9000, 2))).save(path := tmp_path / "model")
     whole = path.read_bytes()
@@ -101,32 +124,21 @@ def test_other_files_are_refused(content, tmp_path):
         mcfast.load(tmp_path / "other")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
-    model, history = copy.deepcopy(specimen(name)), {100: 4, 103: 2}
-    expected = model.recommend_for(history)
-    sizes = {"rank": 40, "hidden": 40, "feature_rank": 40, "dtype": "float64"}
-    model.set_params(**{key: sizes[key] for key in sizes.keys() & model.get_params(deep=False)})
-    assert model.recommend_for(history).equals(expected)
-    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
-    assert np.isfinite(model.to_dense()).all()
-
-
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 def test_a_save_that_runs_out_of_room_or_is_killed_leaves_the_old_file(tmp_path):
     code = """
-import errno, os, resource, signal, mcfast
-model = mcfast.load("model")
+import errno, os, resource, signal, sys, mcfast
+models = [mcfast.load(path) for path in sys.argv[1:]]
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-try:
-    model.save("model", keep_ratings=False)
-except OSError as error:
-    print(error.errno == errno.EFBIG, os.listdir(), flush=True)
+for model in models:
+    try:
+        model.save("model")
+    except OSError as error:
+        print(error.errno == errno.EFBIG, os.listdir(), flush=True)
 signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-model.save("model", keep_ratings=False)
+model.save("model")
 """
-    specimen("ALS").save(path := tmp_path / "model")
-    old = path.read_bytes()
-    result = subprocess.run([sys.executable, "-Bc", code], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (result.stdout, result.returncode) == ("True ['model']\n", -signal.SIGKILL)
-    assert path.read_bytes() == old
+    (path := tmp_path / "model").write_bytes(b"old")
+    result = python("-Bc", code, *(FOLDER / f"{name}.mcfast" for name in NAMES), cwd=tmp_path)
+    assert (result.stdout, result.returncode) == ("True ['model']\n" * len(NAMES), -signal.SIGKILL)
+    assert path.read_bytes() == b"old"

@@ -13,34 +13,30 @@ import pandas as pd
 import psutil
 import pytest
 import threadpoolctl
+from all_models import (
+    NAMES,
+    every_model,
+    taken_by,
+)
 from numpy.testing import assert_array_equal
 from samples import stars
 from sklearn.base import clone
 
 import mcfast
 from mcfast._kernels import machine
-from mcfast.models import loop, model_class, model_names
+from mcfast.models import loop, model_class
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-NAMES = model_names()
-every_model = pytest.mark.parametrize("name", NAMES)
 RATINGS = stars(shape=(40, 25))
 
 
 def brief(name, **params):
-    model = model_class(name)()
     wanted = {"max_iter": 2, "tol": 0, "rank": 4, "reg": 1.0, "base": mcfast.ALS(4, max_iter=2, tol=0)} | params
-    return model.set_params(**{key: wanted[key] for key in wanted.keys() & model.get_params()})
+    return model_class(name)(**taken_by(name, **wanted))
 
 
 def dense(name, **params):
     return brief(name, **params).fit(RATINGS).to_dense()
-
-
-@pytest.fixture
-def eager_threads(monkeypatch):
-    """Small jobs get all the threads that they ask for."""
-    monkeypatch.setattr(machine, "_WORK_PER_THREAD", 1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +54,7 @@ def test_fits_in_several_threads_share_their_ratings(expected, eager_threads):
     assert threadpoolctl.threadpool_info() == blas
 
 
-# Waking 256 threads on a few cores is slow, so these are just enough models to reach every kernel.
-@pytest.mark.parametrize("name", ["SVDpp", "ImplicitALS", "KernelRefit", "PLSA", "BayesianMF", "BoxLowRank"])
+@every_model
 def test_256_threads(name, expected, eager_threads):
     model = brief(name, n_jobs=256).fit(RATINGS)
     assert_array_equal(model.to_dense(), expected[name])

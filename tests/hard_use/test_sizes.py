@@ -3,16 +3,22 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from all_models import (
+    WITH_RANK,
+    every_model,
+    taken_by,
+)
 from samples import stars
 
 import mcfast
 from mcfast import _checks
-from mcfast.models import model_class, model_names
+from mcfast.models import model_class
 
 MILLION = 10**6
 SIZE = r"would need [\d,.]+ GB, and this machine has 16.0 GB"
-WITH_RANK = [name for name in model_names() if "rank" in model_class(name)().get_params()]
 SMALL = stars(shape=(30, 20))
+SIDE = 70_000  # any product of a row and a column number in 32 bits would wrap in the far corner
+CORNER = scipy.sparse.coo_array((SMALL.values, (SIDE - 30 + SMALL.users, SIDE - 20 + SMALL.items)), shape=(SIDE, SIDE))
 
 
 def diagonal(n, size=None):
@@ -41,7 +47,7 @@ def test_models_that_start_at_their_cap_refuse_one_that_cannot_fit(name):
         mcfast.fit(diagonal(100, 100_000), name, rank=MILLION)
 
 
-@pytest.mark.parametrize("name", model_names())
+@every_model
 def test_too_many_rows_are_refused_by_every_model(name, monkeypatch):
     ratings = mcfast.Ratings.from_matrix(diagonal(3, MILLION))
     monkeypatch.setattr(_checks, "_memory", lambda: 2e8)
@@ -74,13 +80,20 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
         _checks.check_memory(6e8, "this")
 
 
+@every_model
+def test_a_matrix_of_more_than_two_to_the_32_cells_is_served_but_never_made_dense(name):
+    model = mcfast.fit(
+        CORNER, name, **taken_by(name, rank=2, reg=1.0, max_iter=1, tol=0, base=mcfast.ALS(2, max_iter=1, tol=0))
+    )
+    assert model.fitted.ratings.by_user.indptr.dtype == np.int64
+    seen = CORNER.col[CORNER.row == SIDE - 1]
+    assert set(model.recommend(SIDE - 1, 20, items=CORNER.col)["item"]) == set(CORNER.col) - set(seen)
+    with pytest.raises(MemoryError, match=SIZE):
+        model.to_dense()
+
+
 def test_cells_past_two_to_the_32_keep_their_places():
-    """Any product of a row and a column number in 32 bits would wrap here."""
-    corner, size = stars(shape=(30, 20)), 70_000
-    users, items = size - 30 + corner.users, size - 20 + corner.items
-    matrix = scipy.sparse.coo_array((corner.values, (users, items)), shape=(size, size))
-    model = mcfast.ALS(4, reg=0.01, max_iter=5, tol=0).fit(matrix)
-    assert np.abs(model.predict(users, items) - corner.values).mean() < 0.4
-    assert not set(model.recommend(size - 1, n=20)["item"]) & set(items[users == size - 1])
-    model.update(mcfast.Ratings([size - 1], [size - 1], [1.0]))
-    assert model.fitted.ratings.to_sparse()[size - 1, size - 1] == 1
+    model = mcfast.ALS(4, reg=0.01, max_iter=5, tol=0).fit(CORNER)
+    assert np.abs(model.predict(CORNER.row, CORNER.col) - CORNER.data).mean() < 0.4
+    model.update(mcfast.Ratings([SIDE - 1], [SIDE - 1], [1.0]))
+    assert model.fitted.ratings.to_sparse()[SIDE - 1, SIDE - 1] == 1

@@ -62,7 +62,7 @@ def test_without_a_penalty_short_rows_are_interpolated(cg_steps):
     assert_allclose(fitted[short], entries.values[short], atol=1e-6)
 
 
-def test_long_rows_that_go_together_match_cholesky_for_any_threads():
+def test_long_rows_that_go_together_match_cholesky_for_any_threads(eager_threads):
     rng = np.random.default_rng(0)
     entries = SparseRows.from_dense(np.where(rng.random((40, 9000)) < rng.random((40, 1)) / 3, 1.0, np.nan))
     other = Side.of(rng.normal(size=(9000, 32)), rng.normal(size=9000))

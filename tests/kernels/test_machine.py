@@ -1,20 +1,12 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from interpreter import python
 
 from mcfast._kernels import machine
 
 HERE = Path(__file__).parent
-
-
-def python(*arguments, **environment):
-    command = [sys.executable, *arguments]
-    return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=300, check=False
-    )
 
 
 @pytest.mark.parametrize("isa", [isa for isa in machine.USABLE_ISAS if isa != machine.ISA])

@@ -7,24 +7,25 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from all_models import (
+    FOR_RATINGS,
+    every_model,
+    every_model_of_ratings,
+    triples_for,
+)
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import count_triples, star_triples
+from samples import star_triples
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 
 import mcfast
 from mcfast import Ratings
-from mcfast._kernels import machine
-from mcfast.models import model_class, model_names
-
-NAMES = model_names()
-FOR_RATINGS = [name for name in NAMES if model_class(name).input_kind != "counts"]
-every_model = pytest.mark.parametrize("name", NAMES)
+from mcfast.models import model_class
 
 
 def triples(name):
-    users, items, values = star_triples() if name in FOR_RATINGS else count_triples()
+    users, items, values = triples_for(name)
     return np.array([f"u{user:03}" for user in users], object), 10**15 + 7 * items, values
 
 
@@ -56,7 +57,7 @@ def test_fitted_attributes(name):
     assert len(model.history_) == model.n_iter_ > 0
 
 
-@pytest.mark.parametrize("name", FOR_RATINGS)
+@every_model_of_ratings
 def test_beats_the_mean_on_held_out_ratings(name):
     model, train, test = fitted(name)
     assert mcfast.evaluate(model, test)["rmse"] < 0.95 * np.sqrt(np.mean((test.values - train.values.mean()) ** 2))
@@ -117,15 +118,14 @@ def test_saving_and_pickling_lose_nothing(name, tmp_path):
 
 
 @every_model
-def test_same_result_for_any_threads_row_order_and_refit(name, monkeypatch):
-    monkeypatch.setattr(machine, "_WORK_PER_THREAD", 1e-3)
+def test_same_result_for_any_threads_row_order_and_refit(name, eager_threads):
     model, train, test = fitted(name)
     again = clone(model).set_params(n_jobs=3).fit(test)
     again.fit(as_ratings(name, train.users[::-1], train.items[::-1], train.values[::-1]))
     assert_array_equal(again.predict(test), model.predict(test))
 
 
-@pytest.mark.parametrize("name", FOR_RATINGS)
+@every_model_of_ratings
 def test_scaling_the_values_scales_the_predictions(name):
     model, train, test = fitted(name)
     scaled = mcfast.fit(Ratings(train.users, train.items, 1000 * train.values), name)
@@ -134,7 +134,7 @@ def test_scaling_the_values_scales_the_predictions(name):
 
 @every_model
 def test_sparse_input_keeps_its_shape_and_is_not_modified(name):
-    users, items, values = star_triples() if name in FOR_RATINGS else count_triples()
+    users, items, values = triples_for(name)
     matrix = scipy.sparse.csr_array((values, (users, items)), shape=(123, 62))
     before = matrix.copy()
     dense = mcfast.fit(matrix, name).to_dense()
@@ -159,25 +159,6 @@ def test_folding_in_known_rows_nearly_restores_them(name, side):
     assert_allclose(alone.rows[0], folded.rows[5], rtol=1e-5, atol=1e-7)
 
 
-EDGES = {
-    "one rating": ([1], [1], [4.0]),
-    "one row": ([1] * 5, range(5), [1, 2, 3, 4, 5.5]),
-    "one column": (range(5), [1] * 5, [1, 2, 3, 4, 5.5]),
-    "constant": (np.arange(400) // 20, np.arange(400) % 23, np.full(400, 3.0)),
-    "tiny": (np.arange(30) // 5, np.arange(30) % 7, 1e-30 * (1 + np.arange(30) % 4)),
-    "huge": (np.arange(30) // 5, np.arange(30) % 7, 1e30 * (1 + np.arange(30) % 4)),
-}
-
-
-@every_model
-@pytest.mark.parametrize("edge", EDGES)
-def test_edge_cases_give_finite_results(name, edge):
-    users, items, values = EDGES[edge]
-    model = mcfast.fit(as_ratings(name, users, items, values), name)
-    assert np.isfinite(model.to_dense()).all()
-    assert np.isfinite(model.recommend(n=2)["score"]).all()
-
-
 @every_model
 def test_bad_parameters_are_named(name):
     for parameter in {"rank", "reg", "max_iter", "tol", "dtype"} & model_class(name)().get_params().keys():
@@ -185,7 +166,7 @@ def test_bad_parameters_are_named(name):
             mcfast.fit(fitted(name)[1], name, **{parameter: -1})
 
 
-@pytest.mark.parametrize("name", FOR_RATINGS)
+@every_model_of_ratings
 def test_score_is_minus_the_rmse(name):
     model, _, test = fitted(name)
     assert model.score(test) == pytest.approx(-np.sqrt(np.mean((model.predict(test) - test.values) ** 2)))

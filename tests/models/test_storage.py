@@ -1,18 +1,16 @@
+import copy
 import datetime
 import uuid
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from samples import star_triples, stars
+from samples import stars
+from saved.specimens import NAMES, specimen
 
 import mcfast
-from mcfast import Ratings
 from mcfast._archive import read_archive, write_archive
-from mcfast.models import model_class, model_names
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +54,6 @@ def test_without_ratings_lists_never_silently_include_seen_items(saved, tmp_path
 @pytest.mark.parametrize(
     ("part", "name", "change", "message"),
     [
-        (None, "format", lambda version: version + 1, "upgrade mcfast"),
         ("model", "class", lambda _: "Future", "Future"),
         ("users", "factors", lambda factors: factors[1:], "disagree"),
         ("items", "factors", lambda factors: factors[:, :1], "disagree"),
@@ -81,20 +78,6 @@ def test_inconsistent_files_are_refused(saved, tmp_path, part, name, change, mes
     write_archive(tmp_path / "bad", tree)
     with pytest.raises(ValueError, match=message):
         mcfast.load(tmp_path / "bad")
-
-
-@given(st.floats(0, 1, exclude_max=True), st.booleans())
-def test_damage_is_refused_or_harmless(saved, place, truncate):
-    data = bytearray(saved.read_bytes())
-    at = int(place * len(data))
-    data[at] ^= 0x55
-    (damaged := saved.with_name("damaged")).write_bytes(data[:at] if truncate else data)
-    try:
-        model = mcfast.load(damaged)
-    except ValueError as error:
-        assert "cannot load" in str(error)
-    else:
-        assert_array_equal(model.to_dense(), mcfast.load(saved).to_dense())
 
 
 def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
@@ -127,15 +110,12 @@ def test_a_parameter_that_load_would_refuse_is_not_saved(saved, tmp_path):
         mcfast.load(saved).set_params(rank=-1).save(tmp_path / "model")
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", model_names())
-def test_whatever_a_fit_makes_of_odd_data_loads_again(name, tmp_path):
-    users, items, values = star_triples((12, 8))
-    cases = [Ratings([0], [0], [3.0], time=[5.0]), Ratings(users, items, 0 * values + 2, time=0 * values)]
-    cases += [Ratings(users, items, unit * values, time=users + items) for unit in (1e-30, 1e30)]
-    if model_class(name).input_kind != "counts":
-        cases.append(Ratings(users, items, 0 * values))
-    for ratings in cases:
-        model = mcfast.fit(ratings, name)
-        model.save(tmp_path / "model")
-        assert_array_equal(mcfast.load(tmp_path / "model").to_dense(), model.to_dense())
+@pytest.mark.parametrize("name", NAMES)
+def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
+    model, history = copy.deepcopy(specimen(name)), {100: 4, 103: 2}
+    expected = model.recommend_for(history)
+    sizes = {"rank": 40, "hidden": 40, "feature_rank": 40, "dtype": "float64"}
+    model.set_params(**{key: sizes[key] for key in sizes.keys() & model.get_params(deep=False)})
+    assert model.recommend_for(history).equals(expected)
+    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
+    assert np.isfinite(model.to_dense()).all()

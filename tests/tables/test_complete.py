@@ -6,6 +6,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from all_models import (
+    every_model_of_ratings,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import low_rank
 from sklearn.impute import KNNImputer
@@ -14,9 +17,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mcfast
-from mcfast.cli import main
-from mcfast.models import model_names
-from mcfast.tables.posterior import Gaussians
 
 
 def error(filled, whole, gappy):
@@ -27,22 +27,6 @@ def clusters():
     rng = np.random.default_rng(0)
     whole = rng.normal(size=(40, 12))[rng.integers(40, size=1000)] + 0.1 * rng.normal(size=(1000, 12))
     return whole, np.where(rng.random(whole.shape) < 0.15, np.nan, whole)
-
-
-@pytest.mark.parametrize("size", [1, 7, 16, 33, 64])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_posterior_kernel_matches_numpy(size, dtype):
-    rng = np.random.default_rng(0)
-    roots, moments = rng.normal(size=(5, size, size)) / np.sqrt(size), rng.normal(size=(5, size))
-    grams, upper = roots @ roots.transpose(0, 2, 1), np.triu_indices(size)
-    packed = np.ascontiguousarray(grams[:, *upper], dtype)
-    layers = Gaussians(size, 1).means(packed, 0.0, np.array([moments, -2 * moments]))
-    means = Gaussians(size, 1).condition(packed, 0.0, moments)
-    covariances = np.linalg.inv(grams + np.eye(size))
-    expected = np.einsum("nij,nj->ni", covariances, moments)
-    assert_allclose(means, expected, atol=1e-5)
-    assert_allclose(layers, [expected, -2 * expected], atol=2e-5)
-    assert_allclose(packed, (covariances + expected[:, :, None] * expected[:, None])[:, *upper], atol=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +120,7 @@ def test_what_cannot_be_filled_is_named(table, message):
         mcfast.complete(table)
 
 
-@pytest.mark.parametrize("name", [name for name in model_names() if getattr(mcfast, name).input_kind != "counts"])
+@every_model_of_ratings
 def test_any_model_fills_tables_and_new_rows(name):
     whole, gappy = low_rank((150, 30), 2, 0.7, noise=0.1)
     whole, gappy = whole + 5, gappy + 5
@@ -159,16 +143,6 @@ def test_in_a_pipeline():
     pipeline = make_pipeline(mcfast.Imputer(), Ridge()).set_output(transform="pandas").fit(gappy, whole[:, 0])
     assert pipeline.score(gappy, whole[:, 0]) > 0.9
     assert list(pipeline[0].transform(gappy).columns) == [f"x{k}" for k in range(6)]
-
-
-def test_from_the_shell(tmp_path):
-    (tmp_path / "in.csv").write_text(
-        "id;x;y;note\n" + "".join(f"00{k};{k};{2 * k};a\n" for k in range(9)) + "009;4;;\n"
-    )
-    with pytest.raises(SystemExit, match="0"):
-        main(["complete", str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv")])
-    label, x, y, note = (tmp_path / "out.csv").read_text().splitlines()[-1].split(",")
-    assert (label.strip('"'), x, float(y), note) == ("009", "4", pytest.approx(8, abs=0.1), "")
 
 
 def test_transform_refuses_categories_whose_ranks_have_moved():

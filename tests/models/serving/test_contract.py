@@ -9,6 +9,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from all_models import (
+    FOR_RATINGS,
+    NAMES,
+    every_model,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from samples import count_triples, star_triples
@@ -16,12 +21,8 @@ from samples import count_triples, star_triples
 import mcfast
 from mcfast import Ratings
 from mcfast.errors import UnknownIdWarning
-from mcfast.models import model_class, model_names
 
-NAMES = model_names()
-FOR_RATINGS = [name for name in NAMES if model_class(name).input_kind != "counts"]
 WITHOUT_FACTORS = ["Baseline", "Popular"]
-every_model = pytest.mark.parametrize("name", NAMES)
 with_factors = pytest.mark.parametrize("name", [name for name in NAMES if name not in WITHOUT_FACTORS])
 # These sort before and among the others, so that adding them moves every position.
 LATE_USERS, LATE_ITEMS = ["u000", "u013", "u050", "u077"], [100, 170]

@@ -81,7 +81,7 @@ def test_formulas_stay_text(tmp_path):
 IDS = st.text("07aZ=+-@',;\"|\t\n é", min_size=1, max_size=5).filter(lambda text: text == text.strip())
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60)
 @given(
     st.lists(IDS, min_size=1, max_size=6), st.sampled_from([".csv", ".tsv", ".csv.gz", ".parquet"]), st.floats(-9, 9)
 )

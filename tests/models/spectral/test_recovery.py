@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import cvxpy as cp
 import numpy as np
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
-from samples import low_rank
+from samples import low_rank, very_sparse_stars
 from sklearn.exceptions import ConvergenceWarning
 
 import mcfast
@@ -148,18 +147,14 @@ def test_min_rank_can_be_made_to_match_noise():
     assert MinRank(1, patience=None).fit(table).rank_ == 1
 
 
-def very_sparse_stars():
-    """Biases and noise, with one or two ratings in most rows and none in many."""
-    rng = np.random.default_rng(0)
-    users, items = np.unique((rng.random((5000, 2)) ** 2 * 1500).astype(int), axis=0).T
-    values = 7 + rng.normal(size=1500)[users] + rng.normal(size=1500)[items] + rng.normal(size=len(users))
-    return Ratings.from_matrix(scipy.sparse.coo_array((values, (users, items)), shape=(1500, 1500))).split(0.2)
+def sparse_split():
+    return Ratings.from_matrix(very_sparse_stars((1500, 1500), 5000, skew=2)).split(0.2)
 
 
 @pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"])
 @pytest.mark.parametrize("options", [{}, {"rank": 1}, {"rank": 3}])
 def test_very_sparse_ratings_are_predicted_as_well_as_by_biases(name, options):
-    train, test = very_sparse_stars()
+    train, test = sparse_split()
     model = mcfast.fit(train, name, **options)
     assert model.score(test, unknown="baseline") > 1.03 * mcfast.Baseline().fit(train).score(test, unknown="baseline")
     assert model.rank_ <= options.get("rank", 12)
@@ -181,7 +176,7 @@ def test_min_rank_gives_up_on_sparse_noise():
 
 def test_a_start_that_is_worse_than_the_mean_says_so():
     with pytest.warns(ConvergenceWarning, match="worse than their mean"):
-        mcfast.BoxLowRank(1, init="lowrank", lower=None, upper=None, max_iter=20).fit(very_sparse_stars()[0])
+        mcfast.BoxLowRank(1, init="lowrank", lower=None, upper=None, max_iter=20).fit(sparse_split()[0])
 
 
 def test_a_replay_does_not_stop_on_a_step_that_overshot():
@@ -193,7 +188,7 @@ def test_a_replay_does_not_stop_on_a_step_that_overshot():
 
 @pytest.mark.parametrize("name", ["MinRank", "BoxLowRank"])
 def test_more_ratings_of_sparse_rows_improve_the_predictions(name):
-    known, test = very_sparse_stars()
+    known, test = sparse_split()
     train, new = known.split(0.3)
     model = mcfast.fit(train, name)
     before = model.score(test, unknown="baseline")

@@ -1,5 +1,6 @@
 """Each example runs on generated data, beats its baseline there, and draws."""
 
+import importlib
 import runpy
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import scipy.io
 from matplotlib.figure import Figure
 from PIL import Image
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def run(monkeypatch):
 
     def example(name, path):
         figure = Figure()
-        table = runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](path, figure)
+        table = importlib.import_module(name).main(path, figure)
         assert figure.axes and all(axes.has_data() for axes in figure.axes)
         return table
 
@@ -71,6 +72,12 @@ def test_covariance(run, tmp_path):
     table = run("covariance", tmp_path / "prices.csv")
     assert table.loc["mcfast", "least eigenvalue"] > -1e-12
     assert table.loc["mcfast", "RMSE"] < table.loc["mean of the hidden pairs", "RMSE"] / 2
+
+
+def test_box_starts(run, monkeypatch):
+    monkeypatch.setattr("box_starts.RUNS", {"imputed": 1, "random": 2})
+    objective = run("box_starts", None)["step 10"]
+    assert objective.loc["imputed", "max"] < objective.loc["random", "min"]
 
 
 def test_tensor_from_its_command_line(tmp_path, monkeypatch, capsys):

@@ -1,4 +1,4 @@
-"""ImputedSVD, and the two models that build on another's factors."""
+"""KernelRefit and NeuralSVD, which build on another model's factors."""
 
 import numpy as np
 import pytest
@@ -7,26 +7,6 @@ from samples import low_rank, star_triples, stars
 
 import mcfast
 from mcfast import Ratings
-
-
-def test_imputed_svd_is_the_svd_of_the_filled_matrix():
-    observed = 3 + low_rank(noise=0.2)[1]
-    model = mcfast.ImputedSVD(3, max_iter=60, tol=0, dtype="float64").fit(observed)
-    user_means = np.nanmean(observed, axis=1, keepdims=True)
-    left, values, right = np.linalg.svd(
-        np.where(np.isnan(observed), np.nanmean(observed, axis=0), observed) - user_means
-    )
-    assert_allclose(model.singular_values_, values[:3])
-    assert_allclose(model.to_dense(), user_means + left[:, :3] * values[:3] @ right[:3], atol=1e-8)
-    form, ratings = model.fitted.form, model.fitted.ratings
-    assert_allclose(model._fold_in(ratings.by_user, "user", form.items).rows, form.users.rows, atol=1e-8)
-    assert_allclose(model._fold_in(ratings.by_item, "item", form.users).rows, form.items.rows, atol=1e-8)
-
-
-def test_imputed_svd_finds_the_rank_and_refuses_weights():
-    assert mcfast.ImputedSVD().fit(low_rank((200, 100), rank=5, density=0.7, noise=0.1)[1]).rank_ in (5, 6, 7)
-    with pytest.raises(ValueError, match="cannot use weights"):
-        mcfast.ImputedSVD().fit(Ratings([1, 2], [1, 2], [3, 4], weight=[1, 2]))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-10)])
@@ -50,14 +30,6 @@ def test_kernel_refit_is_each_users_kernel_ridge_regression(dtype, tolerance, ma
         expected[user] += 0.7 * kernel[:, own] @ np.linalg.solve(system, values[rows] - biases[user, own])
     assert_allclose(model.to_dense(), expected, atol=tolerance)
     assert_allclose(model.predict(users, items), expected[users, items], atol=tolerance)
-
-
-def test_kernel_refit_does_not_load_supports_out_of_range(tmp_path):
-    model = mcfast.KernelRefit().fit(stars())
-    model.fitted.form.users.extras["supports"][0, 0] = 10**6
-    model.save(tmp_path / "model")
-    with pytest.raises(ValueError, match="supports"):
-        mcfast.load(tmp_path / "model")
 
 
 def test_the_network_learns_what_a_linear_base_cannot():
@@ -94,3 +66,12 @@ def test_an_update_keeps_what_folding_in_cannot_know():
     assert_array_equal(extras["lengths"], stars().by_user.counts)
     assert implicit.any()
     assert_array_equal(svdpp.update(more).implicit_factors_, implicit)
+
+
+@pytest.mark.parametrize("name", ["NeuralSVD", "KernelRefit"])
+@pytest.mark.parametrize("base", [mcfast.SVDpp(rank=4), mcfast.SGD(rank=4, reg=0), mcfast.ALS(rank=4)], ids=repr)
+def test_a_second_stage_updates_its_base_as_the_base_would_itself(name, base):
+    batch = Ratings([3, 3, 500, 500], [1, 900, 1, 2], [5, 4, 1, 2])
+    staged, alone = mcfast.fit(stars(), name, base=base).update(batch), mcfast.fit(stars(), base).update(batch)
+    assert_array_equal(staged.user_factors_, alone.user_factors_)
+    assert_array_equal(staged.item_factors_, alone.item_factors_)

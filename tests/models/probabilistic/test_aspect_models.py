@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from samples import count_triples, star_triples, stars
+from samples import plays, star_triples, stars
 
 import mcfast
 from mcfast import Ratings
 
-COUNTS = Ratings(*count_triples(), kind="counts")
+COUNTS = plays()
 
 
 @pytest.mark.parametrize("tempering", [1.0, 0.8])

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import count_triples, stars
+from samples import count_triples, star_triples, stars
 from scipy.spatial.distance import pdist
 from sklearn.model_selection import GridSearchCV, KFold
 
 import mcfast
-from mcfast import Ratings
+from mcfast import Baseline, Ratings
 
 
 def by_the_book(model, test, n, **options):
@@ -81,3 +81,11 @@ def test_grid_search_on_counts_maximises_ndcg():
     search = GridSearchCV(mcfast.ImplicitALS(), {"rank": [1, 4]}, cv=KFold(3, shuffle=True, random_state=0))
     assert search.fit(np.column_stack([users, items]), counts).best_params_ == {"rank": 4}
     assert 0.5 < search.best_score_ <= 1
+
+
+def test_scoring_mostly_unknown_pairs_is_refused():
+    users, items, values = star_triples()
+    model, strangers = Baseline().fit(stars()), Ratings(users + 120, items, values)
+    with pytest.raises(ValueError, match="unknown to the model"):
+        mcfast.evaluate(model, strangers)
+    assert mcfast.evaluate(model, strangers, unknown="baseline")["rmse"] > 0

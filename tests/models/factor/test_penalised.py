@@ -119,19 +119,3 @@ def test_clipping_follows_the_scale():
     assert mcfast.fit(Ratings(users, items, values**2), "als").scale_ is None
     assert mcfast.fit(Ratings(users, items, values), "als", biases=False).scale_ is None
     assert mcfast.fit(Ratings(users, items, values**2, scale=(1, 25)), "als").to_dense().max() == 25
-
-
-def test_scoring_mostly_unknown_pairs_is_refused():
-    users, items, values = star_triples()
-    model, strangers = Baseline().fit(stars()), Ratings(users + 120, items, values)
-    with pytest.raises(ValueError, match="unknown to the model"):
-        mcfast.evaluate(model, strangers)
-    assert mcfast.evaluate(model, strangers, unknown="baseline")["rmse"] > 0
-
-
-def test_impossible_sizes_are_refused_at_once():
-    wide = Baseline().fit(Ratings(np.arange(10**6), np.arange(10**6), np.arange(10**6) % 5))
-    with pytest.raises(MemoryError, match=r"8,000\.0 GB"):
-        wide.to_dense()
-    with pytest.raises(MemoryError, match="rank"):
-        ALS(rank=10**10).fit(stars())

@@ -1,0 +1,23 @@
+"""The models by name, for the tests that hold all of them to a promise. A new one joins once its family exports it."""
+
+import pytest
+from samples import count_triples, star_triples
+
+from mcfast.models import model_class, model_names
+
+NAMES = model_names()
+FOR_COUNTS = [name for name in NAMES if model_class(name).input_kind == "counts"]
+FOR_RATINGS = [name for name in NAMES if name not in FOR_COUNTS]
+WITH_RANK = [name for name in NAMES if "rank" in model_class(name)().get_params()]
+every_model = pytest.mark.parametrize("name", NAMES)
+every_model_of_counts = pytest.mark.parametrize("name", FOR_COUNTS)
+every_model_of_ratings = pytest.mark.parametrize("name", FOR_RATINGS)
+
+
+def triples_for(name, **options):
+    return (count_triples if name in FOR_COUNTS else star_triples)(**options)
+
+
+def taken_by(name, **params):
+    """Those of the parameters that the model has."""
+    return {key: value for key, value in params.items() if key in model_class(name)().get_params()}

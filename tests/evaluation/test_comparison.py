@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from samples import plays, stars
+
+import mcfast
+
+
+def test_compare_reports_what_each_model_scores_alone():
+    table, (train, test) = mcfast.compare(stars()), stars().split()
+    assert list(table.columns) == ["model", "rmse", "mae", "seconds"]
+    assert {"Baseline", "ALS", "BayesianMF", "SoftImpute"} <= set(table["model"])
+    assert table["rmse"].is_monotonic_increasing
+    assert table.set_index("model")["rmse"]["ALS"] == -mcfast.fit(train, "als").score(test)
+    counts = mcfast.compare(plays())
+    assert counts["model"].iloc[-1] == "Popular"
+
+
+def test_compare_takes_models_folds_and_metrics():
+    table = mcfast.compare(stars(), [mcfast.ALS(rank=2), "baseline"], folds=3, metric="ndcg", threshold=4)
+    assert table["model"].tolist() == ["ALS(rank=2)", "Baseline"]
+    by_fold = [mcfast.evaluate(mcfast.fit(a, "baseline"), b, 10, threshold=4)["ndcg"] for a, b in stars().folds(3)]
+    assert table["ndcg"][1] == pytest.approx(np.mean(by_fold))
+    with pytest.warns(UserWarning, match="psd has no result: .*square"):
+        table = mcfast.compare(stars(), {"psd": mcfast.ADMM(constraint="psd"), "plain": "baseline"})
+    assert table["rmse"].isna().tolist() == [False, True]
+    for options, cause in (({"test": stars()}, "training data"), ({"folds": 3, "by": "user"}, "one way")):
+        with pytest.raises(ValueError, match=cause):
+            mcfast.compare(stars(), "baseline", **options)
