@@ -44,6 +44,8 @@ def test_bracket(model):
     assert picks["round"].tolist() == [1, 1, 2] and picks["winner"].tolist() == [1116, 1110, 1116]
     with pytest.raises(ValueError, match="got 3"):
         model.fill_bracket([1101, 1102, 1103])
+    with pytest.raises(ValueError, match="1101 is in the bracket twice"):
+        model.fill_bracket([1101, 1101])
 
 
 @pytest.mark.parametrize(
@@ -128,3 +130,11 @@ def test_neutral_ground_is_read_or_refused():
     assert Games.of(table.assign(neutral=[" Y", "no", None])).home.tolist() == [0, 1, 1]
     with pytest.raises(ValueError, match=r"row 1 .*'neutral' must be true or false"):
         Games.of(table.assign(neutral=["", "N", ""]))
+
+
+def test_with_dates_alone_a_season_is_a_year():
+    dates = pd.to_datetime(np.where(np.arange(200) < 100, "2020-03-01", "2021-06-01"))
+    by_date, by_season = (football().assign(date=dates, **more) for more in ({}, {"season": dates.year}))
+    assert GamePredictor().fit(by_date).predict_proba("z", "w") == GamePredictor().fit(by_season).predict_proba(
+        "z", "w"
+    )

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 from application_samples import labelled_network, network
+from threadpoolctl import threadpool_limits
 
 import mcfast
 from mcfast.applications import cross_validate_links, predict_links, rank_links
+
+one_blas_thread = threadpool_limits.wrap(1)  # threads only slow down a hundred small SVDs
 
 
 def shrink(matrix, threshold):
@@ -12,6 +15,7 @@ def shrink(matrix, threshold):
     return (left * np.maximum(values - threshold, 0)) @ right
 
 
+@one_blas_thread
 def test_bnnr_is_the_dense_algorithm():
     links, rows, columns = network()
     block = np.block([[rows, links], [links.T, columns]])
@@ -23,6 +27,7 @@ def test_bnnr_is_the_dense_algorithm():
     np.testing.assert_allclose(predict_links(links, rows, columns, "bnnr"), bounded[:60, 60:], atol=5e-3)
 
 
+@one_blas_thread
 def test_drrs_is_the_dense_algorithm():
     links, rows, columns = network()
     block = np.block([[rows, links], [links.T, columns]])
@@ -93,6 +98,8 @@ def test_lists_hold_the_best_unlinked_pairs(per):
         (lambda a, r, c: (a.T, r, c), "transposed"),
         (lambda a, r, c: (a.to_numpy(), c.to_numpy(), r.to_numpy()), "swapped"),
         (lambda a, r, c: (a, r.iloc[1:, 1:], c), "lacks 1 .* 'drug 0'"),
+        (lambda a, r, c: (np.ones(5),), "must be a matrix"),
+        (lambda a, r, c: (a, r.rename({"drug 1": "drug 0"}), c), "'drug 0' is repeated"),
         (lambda a, r, c: (2 * a, r, c), "holds 2"),
         (lambda a, r, c: (0 * a, r, c), "no known link"),
         (lambda a, r, c: (a, 1 - r, c), "distances"),
@@ -105,3 +112,8 @@ def test_lists_hold_the_best_unlinked_pairs(per):
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         mcfast.applications.predict_links(*change(*labelled_network()))
+
+
+def test_cross_validation_needs_enough_to_hold_out():
+    with pytest.raises(ValueError, match="10 folds need as many links"):
+        cross_validate_links(np.eye(3), folds=10)

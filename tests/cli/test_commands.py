@@ -2,6 +2,7 @@ import io
 import os
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -124,6 +125,12 @@ def test_a_terminal_gets_a_table(run, monkeypatch):
         ("recommend m.mcfast -o m.mcfast", "also an input"),
         ("recommend m.mcfast -o out.xlsx", ".csv"),
         ("recommend m.mcfast -u nobody --unknown raise -o out", "nobody"),
+        ("recommend m.mcfast -u 7 --history bad.csv", "either --user"),
+        ("recommend m.mcfast --sep ;", "only to --history"),
+        ("recommend m.mcfast -n 0", "-n"),
+        ("similar m.mcfast -u 7 -i 3", "neither --item"),
+        ("compare ratings.csv --plot plot.gif", ".png"),
+        ("compare ratings.csv -m baseline --test ratings.csv", "training data"),
         ("predict m.mcfast -u 7", "--item"),
         ("predict m.mcfast ratings.csv -o ratings.csv", "also an input"),
         ("evaluate m.mcfast bad.csv -o out", "line 3"),
@@ -230,3 +237,25 @@ def test_complete_fills_numbers_and_leaves_text(run):
     assert run("complete in.csv -o out.csv")[0] == 0
     label, x, y, note = Path("out.csv").read_text().splitlines()[-1].split(",")
     assert (label.strip('"'), x, float(y), note) == ("009", "4", pytest.approx(8, abs=0.1), "")
+
+
+def test_a_terminal_gets_only_the_top_of_a_long_table(run, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr("mcfast.cli.output._TERMINAL_ROWS", 25)
+    _, out, notes = run("recommend m.mcfast -n 2")
+    assert len(out.splitlines()) == 1 + 25
+    assert "... and 35 more rows" in notes
+
+
+def test_a_parameter_may_be_none(run):
+    assert run("fit ratings.csv -o a.mcfast -m als --random-state None --max-iter 2 --tol 0")[0] == 0
+    assert mcfast.load("a.mcfast").random_state is None
+
+
+def test_no_command_gives_the_help(run):
+    assert "Commands:" in run("")[1]
+
+
+def test_ctrl_c_ends_with_the_shells_status_for_it(run, monkeypatch):
+    monkeypatch.setattr(mcfast, "load", Mock(side_effect=KeyboardInterrupt))
+    assert run("info m.mcfast")[0] == 130

@@ -20,3 +20,8 @@ def test_merging_agrees_with_a_dictionary(old, new, kind):
     both, _ = merged(*parts)
     pairs = zip(both.users, both.items, strict=True)
     assert dict(zip(pairs, both.values * both.weights, strict=True)) == pytest.approx(expected)
+
+
+def test_counts_that_add_up_keep_the_later_time():
+    old, new = (Ratings([1, 1], [1, 2], time=times) for times in ([5, 9], [7, 3]))
+    assert merged(old, new)[0].times.tolist() == [7, 9]

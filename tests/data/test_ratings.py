@@ -9,6 +9,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from samples import star_frame, stars
 
 from mcfast import Ratings
 from mcfast.data.cells import as_column
@@ -93,6 +94,18 @@ def test_weights_come_only_from_the_keyword():
         (lambda: as_ratings(scipy.sparse.csr_array(([1, 2], [0, 1], [0, 2, 1, 2]))), "indptr decreases"),
         (lambda: Ratings([1, 2], [1, 1], {0: 5, 1: 3}), "got a dict"),
         (lambda: Ratings([], [], []), "empty"),
+        (lambda: Ratings(np.ones((2, 2)), [1, 2]), "one-dimensional"),
+        (lambda: Ratings([1], [1], np.array([1j])), "real numbers"),
+        (lambda: Ratings([1], [1], [1], scale=(5, 1)), "scale must be"),
+        (lambda: Ratings.from_frame(star_frame(), user="who"), "user='who' names none"),
+        (lambda: Ratings.from_frame(star_frame(), user="item", item="item"), "two roles"),
+        (lambda: Ratings.from_frame(star_frame().assign(movie=1)), "choose one with item="),
+        (lambda: Ratings.from_matrix(pd.DataFrame({"a": [1, "x"]})), "row 1.*column 'a'"),
+        (lambda: Ratings.from_matrix(pd.DataFrame({"a": [1, 2]}, ["x", None])), "row 1 .* no label"),
+        (lambda: Ratings.from_matrix(pd.DataFrame({"a": [1, 2]}, ["x", "x"])), "more than one row labelled 'x'"),
+        (lambda: Ratings.from_matrix(np.ones((2, 2)), weight=np.ones(2)), "the matrix's shape"),
+        (lambda: as_ratings(stars(), [1]), "pass no y"),
+        (lambda: as_ratings(np.ones((1, 4)), [1]), r"shape \(n, 2\)"),
         (lambda: as_ratings(pd.DataFrame({"a": [1], "b": [2]})), r"\['a', 'b'\].*from_frame.*from_matrix"),
         (lambda: as_ratings(pd.DataFrame({"user": [1], "item": [2], "liking": [3]})), "value="),
         (lambda: as_ratings(np.array([[0, 0, 5], [0, 1, 3], [1, 0, 4]])), r"Ratings\(X.*from_matrix"),
@@ -174,3 +187,16 @@ def test_arrow_columns_keep_their_gaps_order_and_type():
     ratings = Ratings.from_frame(table, missing_ids="drop")
     assert ratings.to_frame().to_numpy().tolist() == [[7, "a", 2], [9, "a", 1]]
     assert Ratings(pa.array([2**60 + 1, None]), [1, 1], missing_ids="drop").user_ids.tolist() == [2**60 + 1]
+
+
+def test_a_path_is_not_taken_for_data():
+    with pytest.raises(TypeError, match="read_ratings"):
+        as_ratings("ratings.csv")
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [(np.array(["b", "a"]), ["b", "a"]), (pd.MultiIndex.from_tuples([(1, "b"), (1, "a")]), [(1, "b"), (1, "a")])],
+)
+def test_ids_in_numpy_text_or_several_levels(ids, expected):
+    assert Ratings(ids, [1, 1]).users.tolist() == expected

@@ -67,3 +67,12 @@ def test_split_is_a_partition_whatever_the_order_of_the_rows():
     assert_array_equal(frame[frame.pop("_merge") == "left_only"], train.to_frame())
     backwards = Ratings.from_frame(ratings.to_frame()[::-1])
     assert_array_equal(backwards.split(0.25, random_state=3)[1].to_frame()[::-1], test.to_frame())
+
+
+@pytest.mark.parametrize(
+    ("users", "by", "cause"),
+    [([1], "random", "two ratings"), ([1, 1], "new_users", "two users"), ([1, 2], "user", "spare")],
+)
+def test_too_little_to_split(users, by, cause):
+    with pytest.raises(ValueError, match=cause):
+        Ratings(users, range(len(users))).split(by=by)

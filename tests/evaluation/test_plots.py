@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import low_rank, stars
+from samples import low_rank, plays, stars
 
 import mcfast
 
@@ -54,3 +54,27 @@ def test_matrix_before_and_after():
         assert_array_equal(before, observed)
         assert_allclose(after, expected, atol=1e-5)
     assert mcfast.plot_matrix(*low_rank((400, 5))[::-1])[0].images[0].get_array().shape == (300, 5)
+
+
+def test_columns_in_other_units_are_drawn_on_one_scale():
+    whole, observed = (pd.DataFrame(matrix * np.geomspace(1, 1e6, 40)) for matrix in low_rank())
+    before = mcfast.plot_matrix(observed, whole)[0].images[0].get_array().filled(np.nan)
+    assert_allclose(before, (observed - observed.mean()) / observed.std())
+
+
+def test_counts_are_drawn_as_seen_or_not():
+    before, after = (ax.images[0].get_array() for ax in mcfast.plot_matrix(mcfast.fit(plays(), rank=4)))
+    assert (before.min(), before.max(), after.max()) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "cause"),
+    [
+        (lambda: mcfast.plot_matrix(np.ones((2, 2))), "before and after"),
+        (lambda: mcfast.plot_matrix(np.ones((2, 2)), np.ones((2, 3))), "differ in shape"),
+        (lambda: mcfast.plot_singular_values(mcfast.fit(stars(), "baseline")), "no factors"),
+    ],
+)
+def test_what_cannot_be_drawn_is_named(draw, cause):
+    with pytest.raises(ValueError, match=cause):
+        draw()

@@ -43,3 +43,12 @@ def test_tune_leaves_alone_what_was_set():
 def test_a_range_of_a_whole_number_is_searched_in_whole_numbers():
     trials = mcfast.tune("minrank", stars(shape=(40, 24)), 3, space={"patience": (1, 4)}, test_size=0.2).trials_
     assert len(trials) > 1 and trials["patience"].dtype.kind == "i"
+
+
+@pytest.mark.parametrize(
+    ("space", "cause"),
+    [({"rank": (3, 1)}, "lowest, highest"), ({"rank": 3}, "needs a range"), ({"rank": [-1]}, "rank must be")],
+)
+def test_a_space_with_nothing_to_try_is_refused(space, cause):
+    with pytest.raises(ValueError, match=cause):
+        mcfast.tune("als", stars(shape=(40, 24)), 3, space=space)

@@ -5,6 +5,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from samples import stars
 from saved.specimens import NAMES, specimen
@@ -25,6 +26,7 @@ def saved(tmp_path_factory):
     [
         ["007", "7", "é\0"],
         [1, "1", 2.5],
+        [b"a", b"\xff", b"c"],
         [2**64 + 1, 3, -1],
         [(1, "a"), (1, "b"), (2, "a")],
         pd.date_range("2020", periods=3),
@@ -119,3 +121,31 @@ def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
     assert model.recommend_for(history).equals(expected)
     model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
     assert np.isfinite(model.to_dense()).all()
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_generator_seeds_a_fit_and_is_left_out_of_the_file(make, tmp_path):
+    first, again, other = (mcfast.SGD(2, max_iter=2, tol=0, random_state=make(seed)).fit(stars()) for seed in (0, 0, 1))
+    assert_array_equal(first.to_dense(), again.to_dense())
+    assert not np.array_equal(first.to_dense(), other.to_dense())
+    first.save(tmp_path / "model")
+    assert mcfast.load(tmp_path / "model").random_state is None
+
+
+def test_what_load_could_not_rebuild_is_not_saved(tmp_path):
+    class Mine(mcfast.Baseline):
+        pass
+
+    with pytest.raises(TypeError, match="Mine is not one"):
+        Mine().fit(stars()).save(tmp_path / "model")
+    with pytest.raises(TypeError, match="no place for the type frozenset"):
+        mcfast.Baseline().fit(mcfast.Ratings([frozenset("a")], [1], [3])).save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_archive_holds_series_and_sparse_matrices(tmp_path):
+    matrix = scipy.sparse.csr_array(np.eye(3, 4))
+    write_archive(tmp_path / "archive", {"series": pd.Series([1.5, 2]), "matrix": matrix})
+    tree = read_archive(tmp_path / "archive")
+    assert_array_equal(tree["series"], [1.5, 2])
+    assert_array_equal(tree["matrix"].toarray(), matrix.toarray())

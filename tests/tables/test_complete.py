@@ -182,3 +182,9 @@ def test_ordered_categories_of_other_frames_are_filled(convert):
 def test_a_column_of_decimals_is_filled_as_floats(convert):
     filled = mcfast.complete(convert({"a": [1, 2, 3, 4], "b": [Decimal("1.5"), None, Decimal(3), Decimal(4)]}))
     assert_array_equal(filled["b"].to_numpy(), mcfast.complete(np.array([[1, 2, 3, 4], [1.5, np.nan, 3, 4]]).T)[:, 1])
+
+
+def test_an_imputer_fitted_to_a_frame_with_text_takes_only_frames():
+    imputer = mcfast.Imputer().fit(pd.DataFrame({0: ["a", "b", "c"], 1: [1.0, 2, np.nan]}))
+    with pytest.raises(ValueError, match="pass it such a frame"):
+        imputer.transform(np.ones((1, 2)))

@@ -96,6 +96,8 @@ REFUSED = [
     ((CLEAN + "Zoë,1,1\n").encode("latin-1"), "line 6 is not utf-8 text.*encoding="),
     ("user,item\n1,10\nuser,item\n2,10\n", "line 3: this repeats the header"),
     (b"ratings.csv".ljust(257, b"\0") + b"ustar\0" + CLEAN.encode(), "tar archive"),
+    ("9,2,3,4,1\n6,7,8,9,1\n", "5 columns and no header"),
+    ("1\n2\n", "cannot find a user and an item"),
     (b"\x1f\x8b\x08broken", "cannot be unpacked"),
 ]
 
@@ -270,3 +272,18 @@ def test_ids_take_the_type_of_known_dates_and_floats(saved):
     pairs = read_pairs(saved("user,item\n2024-02-01,0.5\n2024-01-31 00:00:00,other\n"), like=known)
     assert known.user_index.look_up(pairs["user"]).tolist() == [1, 0]
     assert known.item_index.look_up(pairs["item"]).tolist() == [0, -1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"header": 0}, "True or False"),
+        ({"sep": '"'}, "cannot be a separator"),
+        ({"encoding": "klingon"}, "not the name of a text encoding"),
+        ({"member": "a.csv"}, "not a zip archive"),
+        ({"wide": True, "user": 0}, "a wide table has no user"),
+    ],
+)
+def test_bad_options_are_named(saved, options, message):
+    with pytest.raises(ValueError, match=message):
+        read_ratings(saved(CLEAN), **options)

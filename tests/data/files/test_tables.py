@@ -105,3 +105,21 @@ def test_a_table_of_many_pieces_is_written_in_order(tmp_path, monkeypatch, endin
     frame = pd.DataFrame({"name": ["a"] * 159_999 + ["b,c"], "x": np.arange(160_000) / 8})
     write_table(frame, tmp_path / f"out{ending}")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / f"out{ending}"), frame)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1,2\n3,inf\n", "line 3: .*infinite"),
+        ("%%MatrixMarket matrix array real general\n1 1\n3\n", "only as ratings"),
+    ],
+)
+def test_what_is_no_table_is_named(saved, content, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(saved(content))
+
+
+def test_a_large_table_is_read_on_threads_in_its_order(saved):
+    numbers = np.random.default_rng(0).integers(999, size=(10_000, 31)) / 8
+    text = pd.DataFrame(numbers).add_prefix("q").to_csv(index=False)
+    np.testing.assert_array_equal(read_table(saved(text)), numbers)

@@ -119,3 +119,16 @@ def test_clipping_follows_the_scale():
     assert mcfast.fit(Ratings(users, items, values**2), "als").scale_ is None
     assert mcfast.fit(Ratings(users, items, values), "als", biases=False).scale_ is None
     assert mcfast.fit(Ratings(users, items, values**2, scale=(1, 25)), "als").to_dense().max() == 25
+
+
+def test_a_penalty_that_is_not_scaled_by_counts_is_chosen_as_well():
+    train, test = stars().split(0.2)
+    assert ALS(scale_reg=False).fit(train).score(test) > 1.1 * ALS().fit(train).score(test)
+
+
+def test_values_beyond_the_precision_are_refused_with_the_way_out():
+    users, items, values = star_triples()
+    with pytest.raises(ValueError, match='dtype="float64"'):
+        ALS().fit(Ratings(users, items, 1e40 * values))
+    large, plain = (ALS(dtype="float64").fit(Ratings(users, items, unit * values)) for unit in (1e40, 1))
+    assert_allclose(unclipped(large) / 1e40, unclipped(plain), atol=1e-6)

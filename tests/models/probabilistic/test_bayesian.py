@@ -54,10 +54,12 @@ def described():
     return Ratings(users, 1000 + items, whole[users, items] + 0.3 * rng.normal(size=len(users))), features, whole
 
 
-@pytest.mark.parametrize("form", ["frame", "id column", "array", "sparse"])
+@pytest.mark.parametrize("form", ["frame", "id column", "array", "sparse", "wide"])
 def test_features_predict_items_with_no_ratings(described, form, tmp_path):
     ratings, frame, whole = described
     array = np.column_stack([(frame["year"].fillna(1990) - 1990) / 9, frame["genre"] == "a|b"])
+    if form == "wide":  # more columns than the model takes as they are
+        array = array @ np.random.default_rng(0).normal(size=(2, 200))
     if form in ("frame", "id column"):
         known, new = (
             part.reset_index(names="movieId") if form != "frame" else part for part in (frame[:120][::-1], frame[120:])
@@ -138,3 +140,10 @@ def test_a_new_item_is_not_taken_for_a_rare_one():
     train, test = Ratings.from_matrix(matrix[:, :240]), Ratings.from_matrix(matrix[:, 240:])
     default, baseline = (mcfast.fit(train, name).predict(test.users, -1) for name in (None, "baseline"))
     assert rmse(default, test.values) < 1.2 * rmse(baseline, test.values)
+
+
+def test_later_features_must_be_like_those_of_the_fit(described):
+    ratings, features, _ = described
+    model = mcfast.fit(ratings, item_features=features[:120])
+    with pytest.raises(ValueError, match=r"lack columns .*'genre'"):
+        model.predict(1, 1149, item_features=features["year"])

@@ -61,3 +61,26 @@ def test_predicting_ratings_looks_only_at_the_ids_that_they_use():
     assert_array_equal(model.predict(Ratings.from_matrix(matrix), unknown="raise"), model.predict([3, 5], [7, 2]))
     with pytest.raises(ValueError, match="user 500 is unknown"):
         model.predict(Ratings([3, 500], [1, 1], [1, 1]), unknown="raise")
+
+
+def test_two_columns_are_users_and_items_unless_a_name_says_otherwise():
+    model = mcfast.fit(stars(), "baseline")
+    for columns in ({"a": [3], "b": [7]}, {"b": [7], "user": [3]}, {"item": [7], "a": [3]}):
+        assert_array_equal(model.predict(pd.DataFrame(columns)), model.predict(3, 7))
+    assert model.predict([]).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("ask", "cause"),
+    [
+        (lambda model: model.predict([1, 2], [1, 2, 3]), "equally many"),
+        (lambda model: model.predict(pd.DataFrame({"a": [1], "b": [1], "c": [1]})), "cannot tell the user and item"),
+        (lambda model: model.explain([1, 2], 3), "one user and one item"),
+        (lambda model: model.recommend(items=model.item_ids_ > 5), "not a mask"),
+        (lambda model: model.recommend_for({1: 5}, exclude={1: [2]}), "exclude is a list of items"),
+        (lambda model: model.score(Ratings([500], [1], [3]), unknown="nan"), "every pair"),
+    ],
+)
+def test_a_question_with_no_answer_names_its_fault(ask, cause):
+    with pytest.raises(ValueError, match=cause):
+        ask(mcfast.fit(stars(), "baseline"))

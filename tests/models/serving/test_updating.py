@@ -11,7 +11,7 @@ from all_models import (
     triples_for,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import low_rank, star_triples, stars, very_sparse_stars
+from samples import low_rank, plays, star_triples, stars, very_sparse_stars
 
 import mcfast
 from mcfast import Ratings
@@ -55,11 +55,11 @@ def test_settled_items_wait_but_not_for_long(monkeypatch):
     assert model.update([(0, 0)], [9.0]).item_biases_[0] > before
 
 
-@pytest.mark.parametrize("unit", [1, 1e12])
-def test_a_large_batch_refines_known_rows_and_solves_new_ones(unit, monkeypatch):
+@pytest.mark.parametrize(("name", "unit"), [("ALS", 1), ("ALS", 1e12), ("BayesianMF", 1)])
+def test_a_large_batch_refines_known_rows_and_solves_new_ones(name, unit, monkeypatch):
     users, items, values = star_triples(density=0.6)
     late = (np.arange(len(users)) % 20 == 0) | (users == 7)
-    model = mcfast.fit(Ratings(users[~late], items[~late], unit * values[~late]), "als")
+    model = mcfast.fit(Ratings(users[~late], items[~late], unit * values[~late]), name)
     batch, known = Ratings(users[late], items[late], unit * values[late]), np.arange(120) != 7
     exact = copy.copy(model).update(batch).to_dense() / unit
     monkeypatch.setattr(updating, "_AFFORDABLE_RATINGS", 0)
@@ -111,3 +111,11 @@ def test_factors_that_have_shrunk_away_still_take_new_users(name):
     for side in (model.fitted.form.users, model.fitted.form.items):
         side.rows *= 1e-22
     assert np.isfinite(model.update(Ratings([99], [0], [5.0])).to_dense()).all()
+
+
+def test_no_ratings_and_counts_of_zero_change_nothing():
+    model = mcfast.fit(plays(), rank=4)
+    state = model.fitted
+    assert model.update([]).update([(500, 1)], [0]).fitted is state
+    with pytest.raises(ValueError, match="negative"):
+        model.update([(500, 1)], [-1])
