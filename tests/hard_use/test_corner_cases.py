@@ -42,3 +42,12 @@ def test_a_trial_ends_when_a_cap_rules_out_a_match(monkeypatch):
     model = mcfast.MinNuclearNorm(rank=2, max_iter=2000).fit(mcfast.Ratings(*skewed_ratings(200, 200, 5000)))
     assert model.stopped_early_
     assert 0 < len(steps) < 500
+
+
+@pytest.mark.parametrize("model", ["SVT", "LMaFit", "MinRank", "MinNuclearNorm"])
+@pytest.mark.parametrize("mean", [300, 1e5])
+def test_a_large_mean_does_not_pass_for_a_fit(model, mean):
+    rng = np.random.default_rng(0)
+    whole = mean + rng.normal(size=(100, 2)) @ rng.normal(size=(2, 80))
+    fitted = mcfast.fit(np.where(rng.random(whole.shape) < 0.5, whole, np.nan), model)
+    assert np.std(fitted.to_dense() - whole) < 0.01

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,6 +39,11 @@ class Iterate:
 def norm_of(entries: SparseRows) -> float:
     """|P(A)|, fit to divide by."""
     return float(np.linalg.norm(entries.values)) or 1.0
+
+
+def dominance_of_mean(problem: Problem) -> float:
+    """Above 1 where the values' root mean square is more than ten deviations."""
+    return norm_of(problem.by_user) / math.sqrt(len(problem.by_user)) / 10
 
 
 def freedom(rank: int, problem: Problem) -> int:

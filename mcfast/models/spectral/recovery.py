@@ -21,7 +21,7 @@ from mcfast.models.parameters import draw_seed
 from mcfast.models.problem import Problem
 from mcfast.models.ridge import fold_in
 from mcfast.models.spectral.centre import Centre
-from mcfast.models.spectral.iterate import Iterate, excessive_rank, norm_of
+from mcfast.models.spectral.iterate import Iterate, dominance_of_mean, excessive_rank, norm_of
 from mcfast.models.spectral.trial import NEARLY_EXACT, NEGLIGIBLE_ERROR, Replay, Trial, hold_out
 
 _SAMPLED_ROWS = 10_000
@@ -68,7 +68,7 @@ class RecoveryModel(Model):
         plain, centred = self._trials(problem, seed, loop)
         if plain is None or not (plain.noisy or centred):
             start = plain.last if plain and self._resumes else None
-            replay = Replay(problem, self.tol)
+            replay = Replay(problem, self._tol_for(problem))
             fit = loop.run(replay.sweeps(self._iterates(problem, self._rank_within(math.inf), seed, start)))
             if plain and start:
                 fit.history = plain.history + fit.history
@@ -76,10 +76,17 @@ class RecoveryModel(Model):
         rank, wait = self._rank_within(plain.rank_limit), plain.wait_for_exact_fit(problem)
         if centred is None or wait:
             fit = self._replay(problem, loop, plain, self._iterates(problem, rank, seed, None), wait)
-            is_exact = not fit.attributes["stopped_early_"] and fit.attributes["residual_"] < 10 * self.tol
+            is_exact = not fit.attributes["stopped_early_"] and fit.attributes["residual_"] < 10 * self._tol_for(
+                problem
+            )
             if centred is None or is_exact:
                 return fit
         return self._replay(problem, loop, centred, self._around(Centre(problem, rank), seed), 0)
+
+    def _tol_for(self, problem: Problem) -> float:
+        """Residuals are relative to the values' size, so a large mean would let them pass with the spread unfitted."""
+        tightest = min(self.tol, 100 * float(np.finfo(problem.dtype).eps))
+        return max(self.tol / max(1, dominance_of_mean(problem)), tightest)
 
     def _rank_within(self, most: float) -> int | None:
         rank = most if self.rank is None or isinstance(self.rank, str) else min(self.rank, most)
@@ -95,7 +102,7 @@ class RecoveryModel(Model):
         rank = self._rank_within(rank_limit)
 
         def run(iterates: Iterator[Iterate], seek_exact: bool) -> Trial:
-            trial = Trial(errors_of, self.tol, rank_limit, self._is_steady, seek_exact)
+            trial = Trial(errors_of, self._tol_for(problem), rank_limit, self._is_steady, seek_exact)
             fit = loop.run(trial.sweeps(iterates, problem.unit))
             trial.history, trial.ended = fit.history, trial.ended or fit.converged
             return trial
@@ -110,7 +117,7 @@ class RecoveryModel(Model):
         return plain, centred if centred.beats(plain) else None
 
     def _replay(self, problem: Problem, loop: Loop, trial: Trial, iterates: Iterator[Iterate], wait: int) -> Fit:
-        replay = Replay(problem, self.tol, trial, wait)
+        replay = Replay(problem, self._tol_for(problem), trial, wait)
         fit = loop.run(replay.sweeps(iterates))
         fit.history = fit.history[: replay.n_steps]
         if not replay.stopped_early:

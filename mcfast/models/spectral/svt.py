@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from mcfast.linalg.shrinkage import METHODS, Shrinkage
 from mcfast.linalg.tall import SVD
 from mcfast.models.parameters import Rule, number, one_of
 from mcfast.models.problem import Problem
-from mcfast.models.spectral.iterate import Iterate, norm_of
+from mcfast.models.spectral.iterate import Iterate, dominance_of_mean, norm_of
 from mcfast.models.spectral.recovery import RecoveryModel
 
 _SAFE_STEP = 1.9  # any step below 2 converges
@@ -84,6 +85,19 @@ class SVT(RecoveryModel):
         return self.validation_fraction
 
     def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+        if not (self.tau == "auto" and self.rank is None and dominance_of_mean(problem) > 1):
+            yield from self._thresholded(problem, rank, seed)
+            return
+        # The steps needed grow with the largest singular value over the least, so such a mean is held as a factor.
+        mean = problem.by_user.moments()[0]
+        rest = replace(problem, offset=mean * problem.unit)
+        level, ones = (np.full((n, 1), value, problem.dtype) for n, value in zip(problem.shape, (mean, 1), strict=True))
+        share = norm_of(rest.by_user) / norm_of(problem.by_user)
+        for found in self._thresholded(rest, rank, seed):
+            left, right = np.hstack([level, found.left]), np.hstack([ones, found.right])
+            yield Iterate(left, right, share * found.residual, share * found.change, found.metrics)
+
+    def _thresholded(self, problem: Problem, rank: int | None, seed: int) -> Iterator[Iterate]:
         entries, norm = problem.by_user, norm_of(problem.by_user)
         pattern, shrink = Pattern(entries, self.n_jobs), Shrinkage(self.svd, rank, seed)
         density = len(entries) / math.prod(problem.shape)
