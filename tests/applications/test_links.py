@@ -2,12 +2,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 from application_samples import labelled_network, network
-from threadpoolctl import threadpool_limits
 
 import mcfast
 from mcfast.applications import cross_validate_links, predict_links, rank_links
-
-one_blas_thread = threadpool_limits.wrap(1)  # threads only slow down a hundred small SVDs
 
 
 def shrink(matrix, threshold):
@@ -15,7 +12,6 @@ def shrink(matrix, threshold):
     return (left * np.maximum(values - threshold, 0)) @ right
 
 
-@one_blas_thread
 def test_bnnr_is_the_dense_algorithm():
     links, rows, columns = network()
     block = np.block([[rows, links], [links.T, columns]])
@@ -27,7 +23,6 @@ def test_bnnr_is_the_dense_algorithm():
     np.testing.assert_allclose(predict_links(links, rows, columns, "bnnr"), bounded[:60, 60:], atol=5e-3)
 
 
-@one_blas_thread
 def test_drrs_is_the_dense_algorithm():
     links, rows, columns = network()
     block = np.block([[rows, links], [links.T, columns]])

@@ -96,7 +96,7 @@ def test_fits_in_joblib_workers(expected):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "Popular"])  # it makes no sweeps
-def test_ctrl_c_ends_a_fit_and_leaves_the_last_one(name, expected, monkeypatch):
+def test_ctrl_c_ends_a_fit_and_leaves_the_last_one(name, expected, eager_threads, monkeypatch):
     model, blas, sweeps = brief(name).fit(RATINGS), threadpoolctl.threadpool_info(), []
     watch = loop.Loop._watch
 

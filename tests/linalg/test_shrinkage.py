@@ -34,3 +34,12 @@ def test_singular_matrices_of_any_scale(method, scale):
     found = Shrinkage(method)(matrix, scale or 1.0)
     assert found.rank == (2 if scale else 0)
     assert_allclose(found.left * found.values @ found.right.T, shrunk(matrix, scale), atol=1e-7 * scale)
+
+
+def test_a_vector_that_is_added_joins_the_next_shrinkage():
+    matrix, shrink = np.diag(np.r_[9.0, 8, np.full(98, 0.1)]), Shrinkage("auto")
+    shrink(matrix, 1.0)
+    shrink.add(3 * np.eye(100)[50], 2)
+    assert_allclose(shrink.block[:, 2], np.eye(100)[50])
+    matrix[50, 50] = 1.01
+    assert_allclose(shrink(matrix, 1.0).values, [8, 7, 0.01], atol=1e-6)

@@ -287,3 +287,21 @@ def test_ids_take_the_type_of_known_dates_and_floats(saved):
 def test_bad_options_are_named(saved, options, message):
     with pytest.raises(ValueError, match=message):
         read_ratings(saved(CLEAN), **options)
+
+
+@pytest.mark.parametrize(
+    ("sep", "cells", "missing", "kept"),
+    [
+        (";", "1 1.000 2,5 1000", "1.000", [1, 2.5]),
+        (";", "1 1.000 2", "1.000", [1, 2]),
+        ("\t", "1 1,000 2.5 1000.0", "1,000", [1, 2.5]),
+        (";", "1.125 1,125 2,5", 1.125, [1125, 2.5]),
+        (";", "1 -9,90 2,5", "-9.9", [1, 2.5]),
+        ("\t", "1 -9.90 2.5", "-9,9", [1, 2.5]),
+        (",", "1 99.0 skip 2", ["99", "Skip"], [1, 2]),
+    ],
+)
+def test_a_missing_code_drops_its_own_value_and_no_other(saved, sep, cells, missing, kept):
+    rows = [("user", "item", "rating"), *((str(k), "7", cell) for k, cell in enumerate(cells.split()))]
+    path = saved("\n".join(map(sep.join, rows)))
+    assert read_ratings(path, missing=missing).values.tolist() == kept

@@ -25,3 +25,12 @@ def test_imputed_svd_finds_the_rank_and_refuses_weights():
     assert mcfast.ImputedSVD().fit(low_rank((200, 100), rank=5, density=0.7, noise=0.1)[1]).rank_ in (5, 6, 7)
     with pytest.raises(ValueError, match="cannot use weights"):
         mcfast.ImputedSVD().fit(Ratings([1, 2], [1, 2], [3, 4], weight=[1, 2]))
+
+
+def test_imputed_svd_updates_as_if_ratings_of_no_weight_were_absent():
+    rng = np.random.default_rng(0)
+    matrix, counted = rng.normal(size=(30, 20)), rng.random((30, 20)) < 0.7
+    news = mcfast.Ratings([1, 30], [20, 2], [4.0, 2.0])
+    masked = mcfast.ImputedSVD(3).fit(mcfast.Ratings.from_matrix(matrix, weight=counted))
+    plain = mcfast.ImputedSVD(3).fit(np.where(counted, matrix, np.nan))
+    np.testing.assert_allclose(masked.update(news).to_dense(), plain.update(news).to_dense(), atol=1e-4)

@@ -13,7 +13,7 @@ import mcfast
 from mcfast import SVT, LMaFit, MinNuclearNorm, MinRank, Ratings
 from mcfast.data.synthetic import low_rank_sample, skewed_ratings
 from mcfast.models.spectral.iterate import Iterate
-from mcfast.models.spectral.trial import Replay
+from mcfast.models.spectral.trial import Replay, Trial
 
 every_method = pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank"])
 SMALL = low_rank((12, 10), 2, 0.6, noise=0.2)[1]
@@ -193,3 +193,20 @@ def test_more_ratings_of_sparse_rows_improve_the_predictions(name):
     model = mcfast.fit(train, name)
     before = model.score(test, unknown="baseline")
     assert model.update(new).score(test, unknown="baseline") > before
+
+
+def test_a_trial_ends_when_a_cap_rules_out_a_match(monkeypatch):
+    steps, sweeps = [], Trial.sweeps
+    monkeypatch.setattr(Trial, "sweeps", lambda *given: (steps.append(sweep) or sweep for sweep in sweeps(*given)))
+    model = mcfast.MinNuclearNorm(rank=2, max_iter=2000).fit(mcfast.Ratings(*skewed_ratings(200, 200, 5000)))
+    assert model.stopped_early_
+    assert 0 < len(steps) < 500
+
+
+@pytest.mark.parametrize("model", ["SVT", "LMaFit", "MinRank", "MinNuclearNorm"])
+@pytest.mark.parametrize("mean", [300, 1e5])
+def test_a_large_mean_does_not_pass_for_a_fit(model, mean):
+    rng = np.random.default_rng(0)
+    whole = mean + rng.normal(size=(100, 2)) @ rng.normal(size=(2, 80))
+    fitted = mcfast.fit(np.where(rng.random(whole.shape) < 0.5, whole, np.nan), model)
+    assert np.std(fitted.to_dense() - whole) < 0.01
