@@ -98,15 +98,9 @@ class SpreadArray(_OnBlocks, NDArrayOperatorsMixin):
             return NotImplemented
         return self._call(_ON_A_BLOCK.get(function, function), *args, combine=_REDUCTIONS.get(function), **kwargs)
 
-    def __getitem__(self, key: SpreadArray | slice) -> Any:
-        """A mask selects on the workers. `[::step]` brings that sample here."""
-        if isinstance(key, SpreadArray):
-            return self._call(getitem, self, key)
-        if not (isinstance(key, slice) and key.start is key.stop is None and key.step):
-            return self.__array__()
-        firsts = np.cumsum([0, *self.lengths[:-1]]).tolist()
-        futures = self._start(getitem, {0: self}, {1: [slice(-first % key.step, None, key.step) for first in firsts]})
-        return np.concatenate(self.blocks.workers.client.gather(futures))
+    def __getitem__(self, mask: SpreadArray) -> Any:
+        """A mask selects on the workers. Any other key is refused, as reading the array is."""
+        return self._call(getitem, self, mask) if isinstance(mask, SpreadArray) else self.__array__()
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> SpreadArray:
         if np.dtype(dtype) == self.dtype:
@@ -136,9 +130,6 @@ class SpreadArray(_OnBlocks, NDArrayOperatorsMixin):
 
     def min(self, initial: float) -> Any:
         return np.min(self, initial=initial)
-
-    def max(self, initial: float) -> Any:
-        return np.max(self, initial=initial)
 
 
 @dataclass(frozen=True, eq=False)

@@ -138,7 +138,7 @@ class PenalisedFactors(Model):
 
     def _penalty_unit(self, problem: Problem) -> float:
         """What `reg` must be for a penalty of 1 a rating."""
-        return 1.0
+        raise NotImplementedError
 
     def _penalties(self, problem: Problem, noise: float, validated: bool) -> Iterator[tuple[float, bool]]:
         if not isinstance(self.reg, str):
