@@ -5,7 +5,7 @@ Each call is timed once, at default settings unless a row says otherwise. The th
 (99 million). Time is in line with the job where it grows about as the ratings do.
 
 The three sweeps of every model include its set-up. They are at rank 32 and, in the nuclear-norm models, `reg=50`. The
-second stages fit their base in full.
+second stages fit their base in full. Sweeps by rank are the median of three.
 
 Calls that need much fresh memory also pay for its first use. A virtual machine whose host takes free memory back makes
 that slow and uneven, so it has a row of its own.
@@ -124,7 +124,8 @@ def one_fit(split: Split | None, model: str, with_times: bool = False, **paramet
                 _, seconds = timed(lambda ratings=ratings: chosen.fit(ratings))
             except MemoryError:
                 return {}
-    return {"seconds": seconds, "gigabytes": peak_bytes() / 1e9}
+    sweeps = np.diff(chosen.history_.get("seconds", [])).tolist()
+    return {"seconds": seconds, "sweeps": sweeps, "gigabytes": peak_bytes() / 1e9}
 
 
 def _growth(what: str, results: list[Result]) -> Row:
@@ -169,8 +170,9 @@ def ranks() -> Iterator[Row]:
     """A sweep of the large matrix at odd ranks, and in float64."""
     for model in ("SGD", "ALS", "ImplicitALS", "BayesianMF"):
         for dtype in ("float32", "float64"):
-            fits = {rank: Ours(one_fit, data.large(), model=model, rank=rank, dtype=dtype, tol=0) for rank in RANKS}
-            figures = (f"{rank}: {duration(fit.sweep(1, 5))}" for rank, fit in fits.items())
+            fits = Ours(one_fit, data.large(), model=model, dtype=dtype, max_iter=4, tol=0)
+            sweeps = (np.median(fit["sweeps"]) for fit in fits.results([{"rank": rank} for rank in RANKS]))
+            figures = (f"{rank}: {duration({'seconds': each})}" for rank, each in zip(RANKS, sweeps, strict=True))
             yield Row(f"`{model}` sweep in {dtype}, by rank", mcfast=", ".join(figures))
 
 

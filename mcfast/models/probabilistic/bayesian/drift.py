@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mcfast.data.sparse import CHUNK
 from mcfast.models.form import Form, Side
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.probabilistic.bayesian.evidence import Evidence
@@ -80,6 +81,16 @@ def time_effects(
     terms: list[dict[str, Any]], form: Form, users: np.ndarray, items: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each pair's time adds to its timeless score, and the variance of that, in standard deviations."""
+    effects, variances = np.empty(len(times)), np.empty(len(times))
+    for start in range(0, len(times), CHUNK):
+        part = slice(start, start + CHUNK)
+        effects[part], variances[part] = _time_effects(terms, form, users[part], items[part], times[part])
+    return effects, variances
+
+
+def _time_effects(
+    terms: list[dict[str, Any]], form: Form, users: np.ndarray, items: np.ndarray, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
 
     sides = {"user": (form.users, users), "item": (form.items, items)}
 

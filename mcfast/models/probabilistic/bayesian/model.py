@@ -10,9 +10,10 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
+from mcfast.data.blockwise import factorize
 from mcfast.data.features import Matrix, feature_groups
 from mcfast.data.ratings import Ratings
-from mcfast.data.sparse import CHUNK, SparseRows
+from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
 from mcfast.linalg.svd import randomized_svd
 from mcfast.models.form import Side
@@ -99,11 +100,7 @@ class BayesianMF(FeatureModel):
         predictions = model._predict(pairs, unknown)
         if not return_std:
             return predictions
-        chunks = (
-            Pairs(*(None if part is None else part[k : k + CHUNK] for part in pairs))  # type: ignore[arg-type]
-            for k in range(0, len(predictions), CHUNK)
-        )
-        deviations = self.unit_ * np.sqrt(np.concatenate([[], *map(model._variances, chunks)]))
+        deviations = self.unit_ * np.sqrt(model._variances(pairs)) if len(predictions) else predictions
         return predictions, np.where(np.isnan(predictions), np.nan, deviations)
 
     def _solve_with(self, ratings: Ratings, features: dict[str, Described]) -> Fit:
@@ -146,18 +143,20 @@ class BayesianMF(FeatureModel):
         if self.biases and users.min(initial=0) < 0:
             scores[(users & items) < 0] = self.mean_
         if times is not None and self.periods_ is not None:
-            for k in range(0, len(scores), CHUNK):
-                part = slice(k, k + CHUNK)
-                effects, _ = time_effects(self.periods_, self.fitted.form, users[part], items[part], times[part])
-                scores[part] += self.unit_ * effects
+            scores += self.unit_ * time_effects(self.periods_, self.fitted.form, users, items, times)[0]
         return scores
 
     def _variances(self, pairs: Pairs) -> np.ndarray:
         form = self.fitted.form
-        x, y = self._beliefs(form.users, "user", pairs.users), self._beliefs(form.items, "item", pairs.items)
-        spread = x.variances * y.means**2 + y.variances * x.means**2
-        spread[:, 1:] += x.variances[:, 1:] * y.variances[:, 1:]
-        variances = spread.sum(axis=1) + (self.noise_ / self.unit_) ** 2 / (x.precisions * y.precisions)
+        (of_user, users), (of_item, items) = factorize(pairs.users), factorize(pairs.items)
+        x, y = self._beliefs(form.users, "user", users), self._beliefs(form.items, "item", items)
+        # The variance of x . y and the noise's are sums of products, and so the scores of wider factors.
+        item_squares = y.means**2
+        item_squares[:, 1:] += y.variances[:, 1:]
+        noise = (self.noise_ / self.unit_) ** 2
+        left = np.column_stack([x.variances, x.means**2, noise / x.precisions])
+        right = np.column_stack([item_squares, y.variances, 1 / y.precisions])
+        variances = Form.of(left, right, form.dtype).score(of_user, of_item, self.n_jobs)
         if self.periods_ is not None:
             times = np.full(len(variances), np.nan) if pairs.times is None else pairs.times
             variances += time_effects(self.periods_, form, pairs.users, pairs.items, times)[1]
