@@ -16,7 +16,7 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import multiply
 from mcfast.linalg.svd import randomized_svd
-from mcfast.models.form import Side
+from mcfast.models.form import Form, Side
 from mcfast.models.loop import Fit
 from mcfast.models.parameters import Rule, draw_seed, number
 from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
