@@ -19,6 +19,7 @@ cdef enum:
     BATCH = 1024  # long rows that go through conjugate gradients together
     LONG_ROW_BYTES = 1 << 18
     CACHE_BYTES = 1 << 21  # an other side smaller than this stays close without help
+    DISTANT_BYTES = 1 << 25  # and one larger than this is in no cache
 
 
 def half_sweep(
@@ -36,8 +37,10 @@ def half_sweep(
     start from the present `factors`. `weights`, `factor_penalties` and either biases may be None.
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block
-    cdef bint batched = cg_steps and other.shape[0] * width * sizeof(real) > CACHE_BYTES
-    cdef int64_t n_blocks = (4 if batched else 32) * n_threads, batch = min(n_rows, <int64_t>BATCH) if batched else 0
+    cdef int64_t other_bytes = other.shape[0] * width * sizeof(real)
+    cdef int64_t batch = min(n_rows, <int64_t>BATCH) if cg_steps and other_bytes > CACHE_BYTES else 0
+    # Each block's long rows read the other side anew, but fewer blocks share out less evenly among the threads.
+    cdef int64_t n_blocks = (32 if not batch else 4 if other_bytes > DISTANT_BYTES else 8) * n_threads
     cdef Scratch searches, scratch
     _searches_owner = allocate(&searches, n_threads, (batch + 1) * sizeof(Search))
     _owner = allocate(&scratch, n_threads, sizeof(real) * (

@@ -19,7 +19,8 @@ from mcfast.models.loop import Sweep, relative_change
 from mcfast.models.parameters import Rule, number
 from mcfast.models.problem import Problem
 
-_HALF_RATE_EPOCH = 20
+_USUAL_RATE, _HALF_RATE_EPOCH = 0.06, 20
+_UNHURRIED_EPOCHS, _SLOWING_SHARE = 36, 0.3
 _BIAS_RATE_SHARE = 0.25
 _L1_EPOCH = 10
 _MAX_BACK_OFFS = 30
@@ -41,14 +42,17 @@ class SGD(PenalisedFactors):
     reg : the penalty. "auto" chooses it on held-out ratings (`reg_`), or from the data's shape where none are held out.
     l1_ratio : 0 is L2, 1 is L1, and between them lies the elastic net.
     learning_rate : the first epoch's rate, which falls with the epochs and with a row's number of ratings. If the
-        descent diverges, it restarts at half the rate.
+        descent diverges, it restarts at half the rate. "auto" is 0.06; with `tol=0` it is fitted to `max_iter`.
     biases, bias_reg : whether to fit mu and the biases, and their penalty, as in `Baseline`.
     validation_fraction : the share held out to find the best number of epochs, which are then made on all ratings.
     tol : the least gain in held-out RMSE, in standard deviations, that counts; with none held out, the least change
         of the training RMSE. 0 makes exactly `max_iter` epochs.
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {"l1_ratio": number(0, 1)}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "l1_ratio": number(0, 1),
+        "learning_rate": number(0, strict=True, also=["auto"]),
+    }
     _first_share = 0.7
     _usual_share = 0.45
     _penalty_decay = 0.93
@@ -62,7 +66,7 @@ class SGD(PenalisedFactors):
         reg: float | str = "auto",
         *,
         l1_ratio: float = 0.0,
-        learning_rate: float = 0.06,
+        learning_rate: float | str = "auto",
         biases: bool = True,
         bias_reg: float | str = "auto",
         max_iter: int = 3000,
@@ -92,6 +96,19 @@ class SGD(PenalisedFactors):
     def _penalty_unit(self, problem: Problem) -> float:
         return 1 / (1 + 2.5 * self.l1_ratio)  # on factors well below 1, the same `reg` bites harder as L1
 
+    @property
+    def learning_rate_(self) -> float:
+        """The number that `learning_rate` stands for."""
+        return _USUAL_RATE if isinstance(self.learning_rate, str) else self.learning_rate
+
+    def _rate(self, epoch: int) -> float:
+        rate = self.learning_rate_ / math.hypot(1, 1.5 * epoch / _HALF_RATE_EPOCH)
+        if self.learning_rate != "auto" or self.tol or self.warm_start:
+            return rate
+        # The end is known: a short run must hurry, and slowing down at the last leaves less noise in the answer.
+        haste = min(max(1, math.sqrt(_UNHURRIED_EPOCHS / self.max_iter)), 2)
+        return rate * haste * min(1, (1 - epoch / self.max_iter) / _SLOWING_SHARE)
+
     def _sweeps(self, problem: Problem, start: Start) -> Iterator[Sweep]:
         return self._descend(problem, start, Descent)
 
@@ -103,14 +120,14 @@ class SGD(PenalisedFactors):
         grid = Grid(problem, start.seed)
         mean_square = max(1.0, float(np.mean(np.square(grid.values[:: 1 + len(grid) // 10_000], dtype=np.float64))))
         # Factors grow with the root of the values, which are large where they are not centred.
-        first_rate = self.learning_rate * len(grid) / total_weight / math.sqrt(mean_square)
+        rate_unit = len(grid) / total_weight / math.sqrt(mean_square)
         rng = np.random.default_rng(start.seed)
         descent = begin(problem, grid, start)
         epoch = back_offs = 0
         rmse = math.inf
         for reg, may_stop in start.penalties:
             while True:
-                rate = first_rate / 2**back_offs / math.hypot(1, 1.5 * epoch / _HALF_RATE_EPOCH)
+                rate = rate_unit * self._rate(epoch) / 2**back_offs
                 shift = int(rng.integers(grid.n_bands))
                 # Zero is a local minimum under L1, so L1 takes over from L2 only once the factors have grown.
                 l1_ratio = self.l1_ratio * min(1, (epoch + 1) / min(_L1_EPOCH, self.max_iter / 2)) ** 2

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mcfast
 from mcfast import ALS, SGD, Baseline, Ratings
+from mcfast.data.synthetic import skewed_ratings
 
 
 def weighted_stars():
@@ -132,3 +133,12 @@ def test_values_beyond_the_precision_are_refused_with_the_way_out():
         ALS().fit(Ratings(users, items, 1e40 * values))
     large, plain = (ALS(dtype="float64").fit(Ratings(users, items, unit * values)) for unit in (1e40, 1))
     assert_allclose(unclipped(large) / 1e40, unclipped(plain), atol=1e-6)
+
+
+def test_a_short_run_of_known_length_is_planned_unless_a_rate_is_given():
+    train, test = mcfast.Ratings(*skewed_ratings(1500, 600, 120_000)).split(0.1)
+    planned, given = (SGD(learning_rate=rate, max_iter=8, tol=0).fit(train) for rate in ("auto", 0.06))
+    rates, plain = (model.history_["learning_rate"].to_numpy() for model in (planned, given))
+    assert rates[0] == pytest.approx(2 * plain[0])
+    assert rates[-1] < plain[-1]
+    assert planned.score(test) > given.score(test)
