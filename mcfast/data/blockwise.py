@@ -16,7 +16,7 @@ import numpy as np
 from mcfast._kernels import layout
 from mcfast._kernels.padding import bits
 
-_PIECE = 1 << 14
+_PIECE = 1 << 14  # about this many keys share a hash table
 P = ParamSpec("P")
 T = TypeVar("T")
 

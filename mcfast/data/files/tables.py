@@ -48,13 +48,10 @@ def read_table(
     with open_file(path, options) as data, open_sheet(data, options, expected) as sheet:
         columns = _used_columns(sheet)
         as_text = {find_position(sheet.names, "text", name) for name in text}
-        at = (
-            label_column(sheet)
-            if index is None
-            else None
-            if index is False
-            else find_position(sheet.names, "index", index)
-        )
+        if index is None:
+            at = label_column(sheet)
+        else:
+            at = None if index is False else find_position(sheet.names, "index", index)
         labels = None
         if at is not None and at in columns:
             ids = read_ids(columns[at], np.empty(0, object) if sheet.typed and is_text(columns[at]) else None)

@@ -156,7 +156,7 @@ class RecoveryModel(Model):
     def _fold_in(self, entries: SparseRows, side: str, other: Side) -> Side:
         """Draw each factor towards the average row's, the harder the less it varies among the known rows."""
         form = self.fitted.form
-        own = form.users if side == "user" else form.items
+        own = form.side(side)
         sample = own.rows[:: 1 + len(own) // _SAMPLED_ROWS].astype(np.float64)
         squares = np.einsum("ij,ij->j", other.rows, other.rows, dtype=np.float64) / len(own)  # both sides' sums agree
         typical = float(np.median(squares[: form.rank])) if form.rank else 0.0  # what `fold_in_reg_` is meant for

@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike
 
 from mcfast._checks import check_memory
 from mcfast._kernels import bayes, threads
-from mcfast._kernels.padding import aligned_rows, padded_zeros
+from mcfast._kernels.padding import padded_zeros
 from mcfast.data.blockwise import blockwise
 from mcfast.data.sparse import SparseRows
+from mcfast.linalg.products import empty_rows
 from mcfast.models.form import Side
 
 # A row's noise precision and the scale of its prior have Gamma priors of mean 1, worth this many observations.
@@ -40,16 +41,15 @@ class Beliefs:
 
     def vectors(self) -> np.ndarray:
         """The posterior means, padded, with the bias in column 0."""
-        vectors = aligned_rows(np.empty, len(self.means), self.means.shape[1], self.means.dtype)
+        vectors = empty_rows(len(self.means), self.means.shape[1], self.means.dtype)
         vectors[:] = self.means
         vectors[:, 0] = self.biases
         return vectors
 
     def as_side(self, columns: np.ndarray, pattern_basis: np.ndarray) -> Side:
         """These columns, the first being the bias's, in the layout of a fitted model."""
-        side = Side.of(self.means[:, columns[1:]], self.biases)
-        side.extras = {"variances": self.variances[:, columns], "precisions": self.precisions, "pattern": pattern_basis}
-        return side
+        extras = {"variances": self.variances[:, columns], "precisions": self.precisions, "pattern": pattern_basis}
+        return Side.of(self.means[:, columns[1:]], self.biases, extras=extras)
 
     def put(self, rows: np.ndarray, columns: np.ndarray, new: Beliefs) -> None:
         """Give some rows the posteriors of `new`, whose columns are these of ours."""

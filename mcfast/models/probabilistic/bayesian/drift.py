@@ -9,7 +9,6 @@ import numpy as np
 
 from mcfast.data.sparse import CHUNK
 from mcfast.models.form import Form, Side
-from mcfast.models.probabilistic.bayesian.beliefs import Beliefs
 from mcfast.models.probabilistic.bayesian.evidence import Evidence
 from mcfast.models.probabilistic.bayesian.periods import period_keys, periods_to_learn
 from mcfast.models.probabilistic.bayesian.trends import Trend, fit_trend, lateness_of, residuals_of
@@ -27,17 +26,8 @@ class TimedEvidence(Evidence):
         self.times, self.periods = times, periods_to_learn(problem.by_user, times)
         self.explained = np.zeros_like(problem.by_user.values)
 
-    def update(
-        self,
-        side: str,
-        own: Beliefs,
-        other: Beliefs,
-        prior_precisions: np.ndarray,
-        noise: float,
-        overshoot: float = 0.0,
-    ) -> np.ndarray:
-        doubt = sum(periods.doubt for periods in self.periods)
-        return super().update(side, own, other, prior_precisions, noise, overshoot) + doubt * self.counts[side]
+    def _doubt(self) -> float:
+        return sum(periods.doubt for periods in self.periods)
 
     def _left_by(self, form: Form) -> np.ndarray:
         return residuals_of(self.entries["user"], form.users, form.items, form.offset, self.problem.n_jobs)

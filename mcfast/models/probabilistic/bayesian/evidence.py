@@ -58,4 +58,9 @@ class Evidence:
         overshoot: float = 0.0,
     ) -> np.ndarray:
         """`Beliefs.update` for all rows of a side."""
-        return own.update(self.entries[side], other, prior_precisions, noise, self.problem.n_jobs, overshoot)
+        errors = own.update(self.entries[side], other, prior_precisions, noise, self.problem.n_jobs, overshoot)
+        return errors + self._doubt() * self.counts[side]
+
+    def _doubt(self) -> float:
+        """The variance of whatever has been taken from each entry, which adds to its expected squared error."""
+        return 0.0

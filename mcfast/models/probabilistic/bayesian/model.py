@@ -210,7 +210,7 @@ class BayesianMF(FeatureModel):
         return self._new_side(side, own, np.zeros((n, len(prior["pattern"]["singular_values"])), dtype))
 
     def _new_side(self, side: str, beliefs: Beliefs, basis: np.ndarray) -> Side:
-        fitted = self.fitted.form.users if side == "user" else self.fitted.form.items
+        fitted = self.fitted.form.side(side)
         new = beliefs.as_side(np.arange(beliefs.size), basis)
         new.biases -= self.priors_[side]["newcomer"]["mean"][0]
         new.biases *= self.biases
