@@ -1,1 +1,3 @@
-"""Benchmarks of mcfast beside its peers: `python -m bench --help`. docs/benchmarks/method.md has the method."""
+"""Benchmarks of mcfast beside its peers: `python -m bench --help`.
+docs/benchmarks/method.md has the method.
+"""

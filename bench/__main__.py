@@ -17,13 +17,26 @@ from bench.worker import THREADS
 @click.command()
 @click.argument("names", nargs=-1, metavar="[JOB or FAMILY]...")
 @click.option("--list", "list_only", is_flag=True, help="List the jobs and run none.")
-@click.option("--only-mcfast", is_flag=True, help="Run no peers (their last figures stand in) and write no docs.")
+@click.option(
+    "--only-mcfast",
+    is_flag=True,
+    help="Run no peers (their last figures stand in) and write no docs.",
+)
 @click.option("--no-docs", is_flag=True, help="Print the results and write no docs.")
-def main(names: tuple[str, ...], list_only: bool, only_mcfast: bool, no_docs: bool) -> None:
-    """Benchmark mcfast beside its peers, and rewrite the jobs' tables in docs/benchmarks/. With no names, run all."""
+def main(
+    names: tuple[str, ...], list_only: bool, only_mcfast: bool, no_docs: bool
+) -> None:
+    """Benchmark mcfast beside its peers, and rewrite the jobs' tables in
+    docs/benchmarks/. With no names, run all.
+    """
     jobs = [job for _, members in families().values() for job in members]
-    if unknown := set(names) - {name for job in jobs for name in (job.name, job.family)}:
-        raise click.UsageError(f"No job or family is named {', '.join(sorted(unknown))}; --list shows them.")
+    if unknown := set(names) - {
+        name for job in jobs for name in (job.name, job.family)
+    }:
+        raise click.UsageError(
+            f"No job or family is named {', '.join(sorted(unknown))}; --list shows "
+            "them."
+        )
     jobs = [job for job in jobs if not names or {job.name, job.family} & set(names)]
     if list_only:
         for job in jobs:
@@ -58,12 +71,17 @@ def main(names: tuple[str, ...], list_only: bool, only_mcfast: bool, no_docs: bo
 def _sentence(row: Row) -> str:
     parts = [
         ", ".join(filter(None, [row.mcfast, row.mcfast_quality])),
-        row.peer and f"{row.peer}: " + ", ".join(filter(None, [row.peer_figure, row.peer_quality])),
+        row.peer
+        and f"{row.peer}: "
+        + ", ".join(filter(None, [row.peer_figure, row.peer_quality])),
         row.ratio,
         row.target and f"target {row.target}",
         row.verdict.upper(),
     ]
-    return f"{row.what}{row.kernels and f' [{row.kernels}]'}: {' | '.join(filter(None, parts))}"
+    return (
+        f"{row.what}{row.kernels and f' [{row.kernels}]'}: "
+        f"{' | '.join(filter(None, parts))}"
+    )
 
 
 if __name__ == "__main__":

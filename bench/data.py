@@ -1,4 +1,6 @@
-"""The data sets of the benchmarks, each prepared once and cached as a folder that `Split.load` reads."""
+"""The data sets of the benchmarks, each prepared once and cached as a folder that
+`Split.load` reads.
+"""
 
 import functools
 import os
@@ -16,7 +18,9 @@ CACHE = Path(os.environ.get("MCFAST_BENCH_CACHE", ROOT / "bench" / ".cache")).re
 
 
 def cached(build: Callable[..., Split]) -> Callable[..., Path]:
-    """Turn a function that builds a `Split` into one that returns its folder, named by the function and arguments."""
+    """Turn a function that builds a `Split` into one that returns its folder, named by
+    the function and arguments.
+    """
 
     @functools.wraps(build)
     def folder(*arguments: object) -> Path:
@@ -42,16 +46,27 @@ def data_file(pattern: str) -> Path:
     return found[0]
 
 
-def split_at(n_train: int, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> Split:
-    """The first `n_train` entries and the rest, with ids replaced by their positions in sorted order."""
-    (user_ids, users), (item_ids, items) = (np.unique(ids, return_inverse=True) for ids in (users, items))
-    train, test = (Entries(users[part], items[part], values[part]) for part in (slice(n_train), slice(n_train, None)))
+def split_at(
+    n_train: int, users: np.ndarray, items: np.ndarray, values: np.ndarray
+) -> Split:
+    """The first `n_train` entries and the rest, with ids replaced by their positions in
+    sorted order.
+    """
+    (user_ids, users), (item_ids, items) = (
+        np.unique(ids, return_inverse=True) for ids in (users, items)
+    )
+    train, test = (
+        Entries(users[part], items[part], values[part])
+        for part in (slice(n_train), slice(n_train, None))
+    )
     return Split(train, test, (len(user_ids), len(item_ids)))
 
 
 def _random_split(pattern: str) -> Split:
     # The separator is "::", so that every other field is empty.
-    rows = pd.read_csv(data_file(pattern), sep=":", header=None, usecols=[0, 2, 4]).to_numpy()
+    rows = pd.read_csv(
+        data_file(pattern), sep=":", header=None, usecols=[0, 2, 4]
+    ).to_numpy()
     return split_at(len(rows) * 9 // 10, *np.random.default_rng(0).permutation(rows).T)
 
 
@@ -76,14 +91,19 @@ def medium() -> Split:
 
 @cached
 def huge() -> Split:
-    """The large matrix with eleven times the users, so that 99 million ratings are for training."""
+    """The large matrix with eleven times the users, so that 99 million ratings are for
+    training.
+    """
     return _generated(11 * 69_878, 110_000_000)
 
 
 @cached
 def movielens_100k(fold: int) -> Split:
     """One of the published folds u1 to u5."""
-    train, test = (np.loadtxt(data_file(f"ml-100k/u{fold}.{part}"), usecols=(0, 1, 2)) for part in ("base", "test"))
+    train, test = (
+        np.loadtxt(data_file(f"ml-100k/u{fold}.{part}"), usecols=(0, 1, 2))
+        for part in ("base", "test")
+    )
     return split_at(len(train), *np.vstack([train, test]).T)
 
 

@@ -1,4 +1,6 @@
-"""docs/benchmarks.md: the main results and their charts, taken from the recorded tables so that they never differ."""
+"""docs/benchmarks.md: the main results and their charts, taken from the recorded tables
+so that they never differ.
+"""
 
 from matplotlib.figure import Figure
 
@@ -9,21 +11,24 @@ from bench.pages import FOLDER, recorded, table
 PAGE = """\
 # Benchmarks
 
-How accurate and how fast mcfast is at its default settings, beside other libraries at their best, on two cores.
-[The method](benchmarks/method.md) says how each figure is taken, and how to take it again.
+How accurate and how fast mcfast is at its default settings, beside other libraries
+at their best, on two cores. [The method](benchmarks/method.md) says how each figure is
+taken, and how to take it again.
 
 ## Predicting ratings
 
 ![Test error against time to fit, for mcfast and its peers](benchmarks/ratings.png)
 
-The default model predicts with `BayesianMF`. [The chart's figures](benchmarks/overview.md)
+The default model predicts with `BayesianMF`.
+[The chart's figures](benchmarks/overview.md)
 
 ## Recommending
 
-![The quality of lists on four data sets, for mcfast and three tuned models](benchmarks/lists.png)
+![The quality of lists on four data sets, beside tuned models](benchmarks/lists.png)
 
-On the splits that papers use, [the default lists](benchmarks/lists.md) have these results. The best that we found
-published for Gowalla is 0.1941 and 0.1617, and for Amazon-CDs 0.162 and 0.104.
+On the splits that papers use, [the default lists](benchmarks/lists.md) have these
+results. The best that we found published for Gowalla is 0.1941 and 0.1617, and for
+Amazon-CDs 0.162 and 0.104.
 
 {records}
 
@@ -31,7 +36,8 @@ published for Gowalla is 0.1941 and 0.1617, and for Amazon-CDs 0.162 and 0.104.
 
 ![Error and speed of mcfast.complete, relative to missForest](benchmarks/tables.png)
 
-A fifth of each table's cells are hidden. [The chart's figures, and those for categories](benchmarks/mixed_tables.md)
+A fifth of each table's cells are hidden.
+[The chart's figures, and those for categories](benchmarks/mixed_tables.md)
 
 ## Speed
 
@@ -63,9 +69,17 @@ def write() -> None:
         figure.savefig(FOLDER / f"{chart.__name__}.png", dpi=110)
     shown = "What", "mcfast", "Peer", "Peer's figure", "Ratio"
     speed = [recorded(family, job)[0] | {"What": what} for what, family, job in SPEED]
-    titles = sorted((text.partition("\n")[0].rstrip("."), name) for name, (text, _) in families().items())
+    titles = sorted(
+        (text.partition("\n")[0].rstrip("."), name)
+        for name, (text, _) in families().items()
+    )
     page = PAGE.format(
-        records=table([{name: row[name] for name in shown[:2]} for row in recorded("lists", "records")]),
+        records=table(
+            [
+                {name: row[name] for name in shown[:2]}
+                for row in recorded("lists", "records")
+            ]
+        ),
         speed=table([{name: row[name] for name in shown} for row in speed]),
         pages="\n".join(f"- [{title}](benchmarks/{name}.md)" for title, name in titles),
     )

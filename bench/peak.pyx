@@ -1,4 +1,6 @@
-"""The processor's peak: independent multiply-adds on vectors in registers, and nothing else."""
+"""The processor's peak: independent multiply-adds on vectors in registers, and nothing
+else.
+"""
 from cpython.time cimport perf_counter
 from cython.parallel cimport prange
 
@@ -24,10 +26,17 @@ cdef real spin(long n_steps, real factor) noexcept nogil:
 
 
 def flops(long n_steps, real factor, int n_threads):
-    """Return (floating-point operations a second, a checksum that keeps the compiler from skipping them)."""
+    """Return (floating-point operations a second, a checksum that keeps the compiler
+    from skipping them).
+    """
     cdef int _thread
     cdef real checksum = 0
     cdef double started = perf_counter()
-    for _thread in prange(n_threads, nogil=True, num_threads=n_threads, schedule="static"):
+    for _thread in prange(
+        n_threads, nogil=True, num_threads=n_threads, schedule="static"
+    ):
         checksum += spin(n_steps, factor)
-    return 2.0 * LANES * CHAINS * n_steps * n_threads / (perf_counter() - started), checksum
+    return (
+        2.0 * LANES * CHAINS * n_steps * n_threads / (perf_counter() - started),
+        checksum,
+    )

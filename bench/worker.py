@@ -1,4 +1,5 @@
-"""The far side of a measurement: `python -m bench.worker MODULE REQUEST REPLY`, and the helpers that tasks share.
+"""The far side of a measurement: `python -m bench.worker MODULE REQUEST REPLY`, and the
+helpers that tasks share.
 
 This file runs in the peers' environments too, so it may import nothing but NumPy.
 """
@@ -37,13 +38,18 @@ class Split(NamedTuple):
         """Write one .npy file an array, a form that R reads as easily as Python."""
         np.save(folder / "shape.npy", np.array(self.shape, np.int32))
         for part, entries in (("train", self.train), ("test", self.test)):
-            for name, array, dtype in zip(Entries._fields, entries, (np.int32, np.int32, np.float32), strict=True):
+            for name, array, dtype in zip(
+                Entries._fields, entries, (np.int32, np.int32, np.float32), strict=True
+            ):
                 np.save(folder / f"{part}_{name}.npy", np.asarray(array, dtype))
 
     @classmethod
     def load(cls, folder: Path) -> "Split":
         train, test = (
-            Entries(*(np.load(folder / f"{part}_{name}.npy") for name in Entries._fields)) for part in ("train", "test")
+            Entries(
+                *(np.load(folder / f"{part}_{name}.npy") for name in Entries._fields)
+            )
+            for part in ("train", "test")
         )
         n_users, n_items = np.load(folder / "shape.npy").tolist()
         return cls(train, test, (n_users, n_items))
@@ -52,12 +58,18 @@ class Split(NamedTuple):
         """The training part as a SciPy CSR matrix."""
         from scipy.sparse import csr_matrix
 
-        return csr_matrix((self.train.values, (self.train.users, self.train.items)), shape=self.shape)
+        return csr_matrix(
+            (self.train.values, (self.train.users, self.train.items)), shape=self.shape
+        )
 
     def rmse(self, predictions: np.ndarray) -> float:
-        """Test error, with predictions clipped to the rating scale, so that nobody gains by clipping."""
+        """Test error, with predictions clipped to the rating scale, so that nobody
+        gains by clipping.
+        """
         clipped = np.clip(predictions, self.train.values.min(), self.train.values.max())
-        return float(np.sqrt(np.mean(np.square(clipped - self.test.values, dtype=np.float64))))
+        return float(
+            np.sqrt(np.mean(np.square(clipped - self.test.values, dtype=np.float64)))
+        )
 
 
 def timed(action: Callable[[], T]) -> tuple[T, float]:
@@ -76,7 +88,9 @@ def main(module: str, request_file: str, reply_file: str) -> None:
     request = json.loads(Path(request_file).read_text())
     task = getattr(importlib.import_module(module), request["task"])
     data = request["data"] and Split.load(Path(request["data"]))
-    Path(reply_file).write_text(json.dumps([task(data, **options) for options in request["calls"]]))
+    Path(reply_file).write_text(
+        json.dumps([task(data, **options) for options in request["calls"]])
+    )
 
 
 if __name__ == "__main__":

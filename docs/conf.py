@@ -1,4 +1,6 @@
-"""Sphinx's settings for `make docs`. The site must work offline, so nothing here may load from another host."""
+"""Sphinx's settings for `make docs`. The site must work offline, so nothing here may
+load from another host.
+"""
 
 import inspect
 import re
@@ -14,15 +16,24 @@ from mcfast.models.registry import model_names
 MODELS = model_names()
 
 project = "mcfast"
-release = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+release = tomllib.loads(
+    (Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8")
+)["project"]["version"]
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "numpydoc", "sphinx_copybutton"]
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "numpydoc",
+    "sphinx_copybutton",
+]
 templates_path = ["_templates"]
 highlight_language = "none"
 myst_heading_anchors = 4
 smartquotes = False  # docstrings quote values, as in default="auto"
 
-default_role = "py:obj"  # `name` in a docstring is code, and a link if the reference has that name
+# `name` in a docstring is code, and a link if the reference has that name.
+default_role = "py:obj"
 autodoc_typehints = "none"  # the docstrings give the types in words
 autodoc_member_order = "bysource"
 autosummary_context = {"models": MODELS}
@@ -34,22 +45,32 @@ html_title = f"mcfast {release}"
 html_static_path = ["_static"]
 html_css_files = ["site.css"]
 html_show_copyright = html_copy_source = False
-copybutton_selector = "div:not(.highlight-text) > div.highlight pre"  # samples, and not what they print
+# samples, and not what they print.
+copybutton_selector = "div:not(.highlight-text) > div.highlight pre"
 copybutton_exclude = ".gp, .go"  # the prompts and the output in a docstring's examples
 
 
 def is_own_method(member):
-    return inspect.isroutine(member) and str(getattr(member, "__module__", "")).startswith("mcfast.")
+    return inspect.isroutine(member) and str(
+        getattr(member, "__module__", "")
+    ).startswith("mcfast.")
 
 
 def skip_all_but_own_methods(app, what, name, member, skip, options):
-    """A class's docstring already lists its parameters and attributes, and scikit-learn documents its own methods."""
+    """A class's docstring already lists its parameters and attributes, and scikit-learn
+    documents its own methods.
+    """
     return skip or not is_own_method(member)
 
 
 def escape_names_in_shapes(app, what, name, member, options, lines):
-    """reStructuredText would read the last word of "shape (n_users, rank_)" as a link."""
-    lines[:] = [re.sub(r"_(?=[,)])", r"\_", line) if "shape (" in line else line for line in lines]
+    """reStructuredText would read the last word of "shape (n_users, rank_)" as
+    a link.
+    """
+    lines[:] = [
+        re.sub(r"_(?=[,)])", r"\_", line) if "shape (" in line else line
+        for line in lines
+    ]
 
 
 def reference_targets():
@@ -67,35 +88,54 @@ def reference_targets():
 
 METHODS = [name for name, _ in inspect.getmembers(mcfast.Model, is_own_method)]
 TARGETS = reference_targets()
-OTHER_MEANINGS = "coming-from", "command-line"  # pages where a bare name may be another library's, or a command
+# Pages where a bare name may be another library's, or a command.
+OTHER_MEANINGS = "coming-from", "command-line"
 
 
 def link_names_to_the_reference(app, doctree):
-    """Make `ALS` or `mcfast.fit(data)` in a page a link, so that the pages need no markup beyond Markdown's."""
+    """Make `ALS` or `mcfast.fit(data)` in a page a link, so that the pages need no
+    markup beyond Markdown's.
+    """
     targets = {} if app.env.docname in OTHER_MEANINGS else TARGETS
     for literal in list(doctree.findall(nodes.literal)):
-        if isinstance(literal.parent, nodes.paragraph) and (found := re.match(r"([\w.]+)(\(|$)", literal.astext())):
+        if isinstance(literal.parent, nodes.paragraph) and (
+            found := re.match(r"([\w.]+)(\(|$)", literal.astext())
+        ):
             target = targets.get(found[1], found[1])
-            link = pending_xref("", literal.deepcopy(), refdomain="py", reftype="obj", reftarget=target)
+            link = pending_xref(
+                "", literal.deepcopy(), refdomain="py", reftype="obj", reftarget=target
+            )
             literal.parent.replace(literal, link)
 
 
 def link_inherited_methods(app, doctree):
-    """In a model's docstring `fit` is the method, which is on the page of `Model`, and not the function."""
+    """In a model's docstring `fit` is the method, which is on the page of `Model`, and
+    not the function.
+    """
     for link in doctree.findall(pending_xref):
         if link.get("py:class") in MODELS and link["reftarget"] in METHODS:
-            owner = getattr(getattr(mcfast, link["py:class"]), link["reftarget"]).__qualname__.partition(".")[0]
+            owner = getattr(
+                getattr(mcfast, link["py:class"]), link["reftarget"]
+            ).__qualname__.partition(".")[0]
             if owner == "Model":
                 link["reftarget"] = f"mcfast.Model.{link['reftarget']}"
 
 
 def adapt_to_the_site(app, docname, source):
-    """The site's changelog is a page in docs/, and the pages in a folder are listed under the page of its name."""
+    """The site's changelog is a page in docs/, and the pages in a folder are listed
+    under the page of its name.
+    """
     source[0] = source[0].replace("](../CHANGELOG.md", "](CHANGELOG.md")
     if (app.srcdir / docname).is_dir():
-        linked = dict.fromkeys(re.findall(rf"\]\(({docname}/\w+)\.md", source[0]))  # in the page's order
-        unlinked = sorted({f"{docname}/{page.stem}" for page in (app.srcdir / docname).glob("*.md")} - set(linked))
-        source[0] += "\n".join(["", "```{toctree}", ":hidden:", "", *linked, *unlinked, "```"])
+        # In the page's order.
+        linked = dict.fromkeys(re.findall(rf"\]\(({docname}/\w+)\.md", source[0]))
+        unlinked = sorted(
+            {f"{docname}/{page.stem}" for page in (app.srcdir / docname).glob("*.md")}
+            - set(linked)
+        )
+        source[0] += "\n".join(
+            ["", "```{toctree}", ":hidden:", "", *linked, *unlinked, "```"]
+        )
 
 
 def setup(app):

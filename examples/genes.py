@@ -35,16 +35,23 @@ def errors(expression: np.ndarray) -> pd.DataFrame:
         table = np.where(draws < share, np.nan, expression)
         hidden = (draws < share) & ~np.isnan(expression)
         rows[share] = {
-            name: np.sqrt(np.mean((fill(table) - expression)[hidden] ** 2)) for name, fill in METHODS.items()
+            name: np.sqrt(np.mean((fill(table) - expression)[hidden] ** 2))
+            for name, fill in METHODS.items()
         }
     return pd.DataFrame(rows).T.rename_axis("hidden share")
 
 
 def main(path: Path, figure: Figure) -> pd.DataFrame:
     files, results = sorted(path.glob("*.csv*")) if path.is_dir() else [path], {}
-    for file, axes in zip(files, figure.subplots(1, len(files), squeeze=False)[0], strict=True):
-        values, name = mcfast.read_table(file).select_dtypes("number").to_numpy(), file.name.partition(".")[0]
-        results[name] = errors(values if len(values) > values.shape[1] else values.T)  # genes outnumber samples
+    for file, axes in zip(
+        files, figure.subplots(1, len(files), squeeze=False)[0], strict=True
+    ):
+        values, name = (
+            mcfast.read_table(file).select_dtypes("number").to_numpy(),
+            file.name.partition(".")[0],
+        )
+        # Genes outnumber samples.
+        results[name] = errors(values if len(values) > values.shape[1] else values.T)
         results[name].plot(ax=axes, marker="o", ylabel="RMSE", title=name)
     return pd.concat(results)
 

@@ -1,4 +1,5 @@
-"""New uses for drugs: cross-validation of each method on a MATLAB file in the layout of Fdataset.
+"""New uses for drugs: cross-validation of each method on a MATLAB file in the layout of
+Fdataset.
 
 python examples/links.py $MCFAST_DATA/drug-disease/Fdataset.mat
 """
@@ -23,9 +24,16 @@ def main(path: Path, figure: Figure) -> pd.DataFrame:
     data = scipy.io.loadmat(path)
     network = data["didr"].T, data["drug"], data["disease"]
     results = {}
-    for name, method in {"degrees": degrees, "drrs": "drrs", "bnnr": "bnnr", "blend": "blend"}.items():
+    for name, method in {
+        "degrees": degrees,
+        "drrs": "drrs",
+        "bnnr": "bnnr",
+        "blend": "blend",
+    }.items():
         new_drugs = cross_validate_links(*network, method, hold_out="rows")
-        results[name] = cross_validate_links(*network, method) | {f"{k}_new_drugs": v for k, v in new_drugs.items()}
+        results[name] = cross_validate_links(*network, method) | {
+            f"{k}_new_drugs": v for k, v in new_drugs.items()
+        }
     table = pd.DataFrame(results).T
 
     cases = ["both keep a link", "all pairs", "new drugs"]

@@ -1,4 +1,6 @@
-"""Fast matrix completion with nothing to tune. The public names are listed in `__init__.pyi` and load on first use."""
+"""Fast matrix completion with nothing to tune. The public names are listed in
+`__init__.pyi` and load on first use.
+"""
 
 import lazy_loader
 

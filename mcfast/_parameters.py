@@ -1,4 +1,6 @@
-"""Rules for the values that parameters and fitted numbers may take, and the parameters that models share."""
+"""Rules for the values that parameters and fitted numbers may take, and the parameters
+that models share.
+"""
 
 import numbers
 from collections.abc import Callable
@@ -84,7 +86,9 @@ COMMON_RULES: dict[str, Rule] = {
 
 
 def check_parameters(estimator: Any, own_rules: dict[str, Rule]) -> None:
-    """Hold an estimator's parameters to its own rules, and the others to the common ones."""
+    """Hold an estimator's parameters to its own rules, and the others to the common
+    ones.
+    """
     rules = COMMON_RULES | own_rules
     for name, value in estimator.get_params(deep=False).items():
         if name in rules:

@@ -1,4 +1,6 @@
-"""`Model`: the scikit-learn estimator that every method extends. It checks, fits, and hands the rest to `serving`."""
+"""`Model`: the scikit-learn estimator that every method extends. It checks, fits, and
+hands the rest to `serving`.
+"""
 
 from __future__ import annotations
 
@@ -38,14 +40,16 @@ from mcfast.serving.variety import Variety
 from mcfast.solvers.loop import Fit, Loop
 
 # Kept outside the models, because a lock cannot be pickled.
-_update_locks: weakref.WeakKeyDictionary[Model, threading.Lock] = weakref.WeakKeyDictionary()
+_update_locks: weakref.WeakKeyDictionary[Model, threading.Lock] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class Model(BaseEstimator):
     """The base of every model: a scikit-learn estimator of a matrix of users by items.
 
-    A subclass is a dataclass of its parameters and implements `_solve`, which returns a scorer. docs/architecture.md
-    shows how.
+    A subclass is a dataclass of its parameters and implements `_solve`, which returns a
+    scorer. docs/architecture.md shows how.
 
     Attributes
     ----------
@@ -68,15 +72,19 @@ class Model(BaseEstimator):
     """
 
     input_kind: str | None = None  # "counts" in a model that ranks items from counts
-    # By default `compare` tries the model on up to this many ratings, which it should fit in well under a minute.
-    # Leave it at 0 for a variant of another model, so that each idea is tried once.
+    # By default `compare` tries the model on up to this many ratings, which it should
+    # fit in well under a minute. Leave it at 0 for a variant of another model, so that
+    # each idea is tried once.
     compared_up_to: ClassVar[float] = 0
-    # What `tune` searches for each parameter: a (lowest, highest) range, a list of choices, or a number k, which means
-    # from 1/k to k times the untuned fit's value. Parameters that the model lacks are ignored.
+    # What `tune` searches for each parameter: a (lowest, highest) range, a list of
+    # choices, or a number k, which means from 1/k to k times the untuned fit's value.
+    # Parameters that the model lacks are ignored.
     search_space: ClassVar[dict[str, Any]] = {"rank": 4, "reg": 3, "learning_rate": 3}
     _rules: ClassVar[dict[str, Rule]] = {}
-    _takes_any_kind: ClassVar[bool] = False  # true where `input_kind` is that of the data, once it is fitted
-    _rank_is_cap: ClassVar[bool] = False  # true where a fit may use fewer factors than `rank`
+    # True where `input_kind` is that of the data, once it is fitted.
+    _takes_any_kind: ClassVar[bool] = False
+    # True where a fit may use fewer factors than `rank`.
+    _rank_is_cap: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model, afresh unless it has ``warm_start=True``.
@@ -84,7 +92,8 @@ class Model(BaseEstimator):
         Parameters
         ----------
         X : Ratings, DataFrame, matrix or array of shape (n, 2)
-            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users by items, or (user, item) pairs.
+            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users
+            by items, or (user, item) pairs.
         y : array-like of shape (n,), default=None
             The values, where `X` holds pairs.
 
@@ -95,19 +104,29 @@ class Model(BaseEstimator):
         """
         return self._fit(X, y)
 
-    def predict(self, users: Any, items: Any = None, *, times: Any = None, unknown: str = "baseline") -> np.ndarray:
+    def predict(
+        self,
+        users: Any,
+        items: Any = None,
+        *,
+        times: Any = None,
+        unknown: str = "baseline",
+    ) -> np.ndarray:
         """Predict each (user, item) pair.
 
         Parameters
         ----------
         users : id, array-like, DataFrame or Ratings
-            The users. Given alone, it holds the pairs: an (n, 2) array, a frame or `Ratings`.
+            The users. Given alone, it holds the pairs: an (n, 2) array, a frame or
+            `Ratings`.
         items : id or array-like, default=None
             The items. A single user or item goes with all of the others.
         times : array-like, default=None
-            When each rating is given, for a model that was fitted with times. By default, the pairs' own times.
+            When each rating is given, for a model that was fitted with times. By
+            default, the pairs' own times.
         unknown : {"baseline", "nan", "raise"}, default="baseline"
-            For an id that the model has not met: fall back on what is known, give NaN, or raise an error.
+            For an id that the model has not met: fall back on what is known, give NaN,
+            or raise an error.
 
         Returns
         -------
@@ -115,7 +134,9 @@ class Model(BaseEstimator):
             The predictions, as float64.
         """
         fitted = self.fitted
-        return prediction.predict(fitted, prediction.read_pairs(fitted, users, items, times, unknown), unknown)
+        return prediction.predict(
+            fitted, prediction.read_pairs(fitted, users, items, times, unknown), unknown
+        )
 
     def to_dense(self) -> np.ndarray:
         """Predict every pair.
@@ -128,21 +149,32 @@ class Model(BaseEstimator):
         fitted = self.fitted
         return prediction.predict_rows(fitted, fitted.users())
 
-    def score(self, X: Any, y: Any = None, *, unknown: str | None = None, allow_training_pairs: bool = False) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        unknown: str | None = None,
+        allow_training_pairs: bool = False,
+    ) -> float:
         """Measure the model on test data, so that higher is better.
 
-        The very `X` and `y` that were fitted give the training score, which scikit-learn's `learning_curve` asks for.
+        The very `X` and `y` that were fitted give the training score, which
+        scikit-learn's `learning_curve` asks for.
 
         Parameters
         ----------
         X : Ratings, DataFrame, matrix or array of shape (n, 2)
-            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users by items, or (user, item) pairs.
+            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users
+            by items, or (user, item) pairs.
         y : array-like of shape (n,), default=None
             The values, where `X` holds pairs.
         unknown : {"baseline", "nan", "raise"}, default=None
-            Pairs with a user or item that the model has not met are scored by its fallback, unless they are
-            the majority: that is refused. "baseline" scores them regardless and "raise" refuses any.
-            "nan" leaves them out of the errors; an unknown user then gets no list, and counts as a miss.
+            Pairs with a user or item that the model has not met are scored by its
+            fallback, unless they are the majority: that is refused. "baseline" scores
+            them regardless and "raise" refuses any.
+            "nan" leaves them out of the errors; an unknown user then gets no list, and
+            counts as a miss.
         allow_training_pairs : bool, default=False
             Score pairs that the model was fitted to, which is otherwise an error.
 
@@ -180,9 +212,11 @@ class Model(BaseEstimator):
         n : int, default=10
             The length of each list. It is shorter where there are fewer to choose from.
         items : array-like, dict or DataFrame, default=None
-            Choose among these items alone; or for each user among their own, as {user: items} or a frame of pairs.
+            Choose among these items alone; or for each user among their own, as {user:
+            items} or a frame of pairs.
         exclude : array-like, dict or DataFrame, default=None
-            Items to leave out of every list; or out of one user's, as {user: items} or a frame of pairs.
+            Items to leave out of every list; or out of one user's, as {user: items} or
+            a frame of pairs.
         diversity : float, default=0.0
             From 0 to 1, how much score to give up for items that are unlike each other.
         novelty : float, default=0.0
@@ -190,7 +224,8 @@ class Model(BaseEstimator):
         exclude_seen : bool, default=True
             Leave out the items that the user already has.
         unknown : {"baseline", "nan", "raise"}, default="baseline"
-            A user whom the model has not met gets the list for no history, no list, or an error.
+            A user whom the model has not met gets the list for no history, no list, or
+            an error.
 
         Returns
         -------
@@ -198,7 +233,9 @@ class Model(BaseEstimator):
             The columns user, item, score (not clipped) and rank (from 1).
         """
         variety = Variety(diversity, novelty)
-        return lists.recommend(self.fitted, users, n, items, exclude, variety, exclude_seen, unknown)
+        return lists.recommend(
+            self.fitted, users, n, items, exclude, variety, exclude_seen, unknown
+        )
 
     def recommend_for(
         self,
@@ -217,14 +254,17 @@ class Model(BaseEstimator):
         Parameters
         ----------
         history : dict, Series, DataFrame or list
-            {item: value}, a series or frame of the same or, for counts, just the items. It may be empty. Several users
-            come as {user: history}, a list of histories, or anything that `fit` takes.
+            {item: value}, a series or frame of the same or, for counts, just the items.
+            It may be empty. Several users come as {user: history}, a list of histories,
+            or anything that `fit` takes.
         n : int, default=10
             The length of each list. It is shorter where there are fewer to choose from.
         items : array-like, dict or DataFrame, default=None
-            Choose among these items alone; or for each user among their own, as {user: items} or a frame of pairs.
+            Choose among these items alone; or for each user among their own, as {user:
+            items} or a frame of pairs.
         exclude : array-like, dict or DataFrame, default=None
-            Items to leave out of every list; or out of one user's, as {user: items} or a frame of pairs.
+            Items to leave out of every list; or out of one user's, as {user: items} or
+            a frame of pairs.
         diversity : float, default=0.0
             From 0 to 1, how much score to give up for items that are unlike each other.
         novelty : float, default=0.0
@@ -240,15 +280,20 @@ class Model(BaseEstimator):
             The columns item, score and rank, and for several histories user.
         """
         variety = Variety(diversity, novelty)
-        return lists.recommend_for(self.fitted, history, n, items, exclude, variety, exclude_seen, unknown)
+        return lists.recommend_for(
+            self.fitted, history, n, items, exclude, variety, exclude_seen, unknown
+        )
 
     def user_vectors(self, history: Any, *, unknown: str = "warn") -> np.ndarray:
-        """Fit factors to histories, to search an outside nearest-neighbour index of `item_factors_` with.
+        """Fit factors to histories, to search an outside nearest-neighbour index of
+        `item_factors_` with.
 
-        For a vector v, ``item_factors_ @ v + item_biases_`` is the score of `recommend_for`, less a constant for that
-        user; the biases are zero in a model of counts. In a model that transforms or combines such scores, it is only
-        the factors' part: `Ensemble` on counts gives its `ImplicitALS` part, and on ratings the order of
-        ``by="rating"``. Pass what the index finds to `recommend_for` as `items` to get the model's own order.
+        For a vector v, ``item_factors_ @ v + item_biases_`` is the score of
+        `recommend_for`, less a constant for that user; the biases are zero in a model
+        of counts. In a model that transforms or combines such scores, it is only the
+        factors' part: `Ensemble` on counts gives its `ImplicitALS` part, and on ratings
+        the order of ``by="rating"``. Pass what the index finds to `recommend_for` as
+        `items` to get the model's own order.
 
         Parameters
         ----------
@@ -260,12 +305,16 @@ class Model(BaseEstimator):
         Returns
         -------
         ndarray of shape (n_histories, rank_)
-            In the order of a dict or list of histories, or of a table's sorted users. One history gives one row.
+            In the order of a dict or list of histories, or of a table's sorted users.
+            One history gives one row.
         """
         return vectors.user_vectors(self.fitted, history, unknown)
 
-    def similar_items(self, item: Any = None, n: int = 10, *, items: Any = None, exclude: Any = None) -> pd.DataFrame:
-        """List the items that are most like others: in a factor model, by the cosine of their factors.
+    def similar_items(
+        self, item: Any = None, n: int = 10, *, items: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
+        """List the items that are most like others: in a factor model, by the cosine of
+        their factors.
 
         Parameters
         ----------
@@ -285,8 +334,11 @@ class Model(BaseEstimator):
         """
         return lists.similar(self.fitted, "item", item, n, items, exclude)
 
-    def similar_users(self, user: Any = None, n: int = 10, *, users: Any = None, exclude: Any = None) -> pd.DataFrame:
-        """List the users that are most like others: in a factor model, by the cosine of their factors.
+    def similar_users(
+        self, user: Any = None, n: int = 10, *, users: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
+        """List the users that are most like others: in a factor model, by the cosine of
+        their factors.
 
         Parameters
         ----------
@@ -317,49 +369,62 @@ class Model(BaseEstimator):
         Returns
         -------
         DataFrame
-            The columns source, item, value and contribution, with the largest in size first. The last row, whose source
-            is "baseline" and not "history", holds what is left, so the contributions add up to the score.
+            The columns source, item, value and contribution, with the largest in size
+            first. The last row, whose source is "baseline" and not "history", holds
+            what is left, so the contributions add up to the score.
         """
         return explaining.explain(self.fitted, user, item)
 
     def update(self, X: Any = None, y: Any = None, **options: Any) -> Self:
         """Add ratings, and with them users and items.
 
-        Only the rows that they touch are fitted again, until updates have added half as many ratings as the last fit
-        had: then the whole model is.
+        Only the rows that they touch are fitted again, until updates have added half as
+        many ratings as the last fit had: then the whole model is.
 
-        A new value for a known pair replaces the old one, and counts add up, but events with times that the model
-        already has are refused. If this fails, the model stays as it was. Calls in other threads see either the old
-        model or the new one.
+        A new value for a known pair replaces the old one, and counts add up, but events
+        with times that the model already has are refused. If this fails, the model
+        stays as it was. Calls in other threads see either the old model or the new one.
 
         Parameters
         ----------
         X : Ratings, DataFrame, matrix or array of shape (n, 2), default=None
-            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users by items, or (user, item) pairs.
+            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users
+            by items, or (user, item) pairs.
         y : array-like of shape (n,), default=None
             The values, where `X` holds pairs.
         **options
-            Those of `Ratings`, such as `duplicates`. For a model that was fitted with them, also `user_features` and
-            `item_features`, with or without `X`: new ids join the model, and known ones have their features replaced.
+            Those of `Ratings`, such as `duplicates`. For a model that was fitted with
+            them, also `user_features` and `item_features`, with or without `X`: new ids
+            join the model, and known ones have their features replaced.
 
         Returns
         -------
         self : Model
             The model, changed in place.
         """
-        features = {side: it for side in SIDES if (it := options.pop(f"{side}_features", None)) is not None}
+        features = {
+            side: it
+            for side in SIDES
+            if (it := options.pop(f"{side}_features", None)) is not None
+        }
         if X is None and not features:
             raise ValueError("there is nothing to add: pass ratings, features or both")
 
         def refit(ratings: Ratings, kept: dict[str, Matrix]) -> Fitted:
-            return replace(copy.copy(self)._refit(ratings, kept).fitted, tuning=self.fitted.tuning)
+            return replace(
+                copy.copy(self)._refit(ratings, kept).fitted, tuning=self.fitted.tuning
+            )
 
         with _update_locks.setdefault(self, threading.Lock()), single_threaded_blas():
             fitted = self.fitted
             for side, given in features.items():
                 fitted = updating.with_features(fitted, side, given, refit)
-            if X is not None and (update := updating.read_update(fitted, X, y, options)) is not None:
-                if any(map(np.ndim, self.get_params().values())):  # an array, such as bounds, fits only the old ids
+            if (
+                X is not None
+                and (update := updating.read_update(fitted, X, y, options)) is not None
+            ):
+                # An array, such as bounds, fits only the old ids.
+                if any(map(np.ndim, self.get_params().values())):
                     fitted = replace(fitted, refit_after=None)
                 fitted = updating.updated(fitted, update) or refit(
                     update.after, updating.moved_features(fitted, update)
@@ -369,19 +434,29 @@ class Model(BaseEstimator):
             self.fitted = fitted
         return self
 
-    def save(self, path: str | os.PathLike[str], keep_ratings: bool = True, *, keep_users: bool = True) -> None:
-        """Write the model to one file, which `mcfast.load` reads. By default it INCLUDES THE TRAINING RATINGS.
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        keep_ratings: bool = True,
+        *,
+        keep_users: bool = True,
+    ) -> None:
+        """Write the model to one file, which `mcfast.load` reads. By default it
+        INCLUDES THE TRAINING RATINGS.
 
         Parameters
         ----------
         path : str or path
             The file. A save that fails leaves an earlier one whole.
         keep_ratings : bool, default=True
-            Without the ratings the file still holds each user's id and factors, and calls that need them raise.
+            Without the ratings the file still holds each user's id and factors, and
+            calls that need them raise.
         keep_users : bool, default=True
-            False gives a file to share, with nothing about any user. It serves `recommend_for` and `similar_items`.
+            False gives a file to share, with nothing about any user. It serves
+            `recommend_for` and `similar_items`.
         """
-        self.check_parameters()  # `load` checks them, so do not write a file that it would refuse
+        # `load` checks them, so do not write a file that it would refuse.
+        self.check_parameters()
         fitted = self.fitted
         if not (keep_ratings and keep_users):
             fitted = fitted.without_ratings() if keep_users else fitted.without_users()
@@ -389,7 +464,9 @@ class Model(BaseEstimator):
 
     @property
     def fitted(self) -> Fitted:
-        """All that the model has learned. It is replaced in one step, and never changed."""
+        """All that the model has learned. It is replaced in one step, and never
+        changed.
+        """
         fitted, n_jobs = self._fitted, getattr(self, "n_jobs", -1)
         return fitted if fitted.n_jobs == n_jobs else replace(fitted, n_jobs=n_jobs)
 
@@ -402,20 +479,31 @@ class Model(BaseEstimator):
     def __getattr__(self, name: str) -> Any:
         """Attributes that end in an underscore are those of the fitted state."""
         is_learned = name.endswith("_") and not name.startswith("_")
-        if not self.__sklearn_is_fitted__() and (is_learned or name in ("fitted", "_fitted")):
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        if not self.__sklearn_is_fitted__() and (
+            is_learned or name in ("fitted", "_fitted")
+        ):
+            raise NotFittedError(
+                f"this {type(self).__name__} is not fitted yet: call fit first"
+            )
         if is_learned and (found := self._fitted.attribute(name, ...)) is not ...:
             return found
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        raise AttributeError(
+            f"{type(self).__name__!r} object has no attribute {name!r}"
+        )
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *(self._fitted.attribute_names() if self.__sklearn_is_fitted__() else ())]
+        return [
+            *super().__dir__(),
+            *(self._fitted.attribute_names() if self.__sklearn_is_fitted__() else ()),
+        ]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
 
     def check_parameters(self) -> None:
-        """Raise a `ValueError` that names the first parameter with a value that it may not have."""
+        """Raise a `ValueError` that names the first parameter with a value that it may
+        not have.
+        """
         check_parameters(self, self._rules)
 
     @classmethod
@@ -443,19 +531,31 @@ class Model(BaseEstimator):
         tuple of str
             "ratings", "counts" or both.
         """
-        return (cls.input_kind,) if cls.input_kind else KINDS if cls._takes_any_kind else ("ratings",)
+        return (
+            (cls.input_kind,)
+            if cls.input_kind
+            else KINDS
+            if cls._takes_any_kind
+            else ("ratings",)
+        )
 
     @property
     def has_biases(self) -> bool:
-        """Whether it fits a mean and biases. Only such a model clips its predictions to a scale that it infers."""
+        """Whether it fits a mean and biases. Only such a model clips its predictions to
+        a scale that it infers.
+        """
         return getattr(self, "biases", False)
 
     def _solve(self, ratings: Ratings) -> Fit[Any]:
-        """Return a `Fit` of a scorer in the data's units. It must not change `self`: a failed fit keeps the old one."""
+        """Return a `Fit` of a scorer in the data's units. It must not change `self`: a
+        failed fit keeps the old one.
+        """
         raise NotImplementedError
 
     def _fit(self, X: Any, y: Any, **context: Any) -> Self:
-        """The work of `fit`. A subclass passes its extra arguments as `context`, and gets them back in `_solve`."""
+        """The work of `fit`. A subclass passes its extra arguments as `context`, and
+        gets them back in `_solve`.
+        """
         self.check_parameters()
         ratings, started = as_ratings(X, y, kind=self.input_kind), time.perf_counter()
         self._check_size(ratings.n_users, ratings.n_items)
@@ -463,86 +563,142 @@ class Model(BaseEstimator):
         with single_threaded_blas():
             fit = self._solve(weighted, **context)
         if not fit.state.is_finite():
-            raise DivergenceError(f"{type(self).__name__} diverged: its factors are not finite")
+            raise DivergenceError(
+                f"{type(self).__name__} diverged: its factors are not finite"
+            )
         scale = ratings.scale
         if self.input_kind == "counts":
             scale = None  # scores are not on the scale of the values
             ratings = without_zeros(ratings)
         elif scale is None and ratings.kind != "counts" and self.has_biases:
             scale = even_scale(weighted.by_user.values)
-        history = pd.DataFrame(fit.history or [{"seconds": time.perf_counter() - started}])
+        history = pd.DataFrame(
+            fit.history or [{"seconds": time.perf_counter() - started}]
+        )
         indexes = ratings.user_index, ratings.item_index
-        fitted = Fitted(fit.state, *indexes, ratings, self.input_kind, scale, history, bool(fit.converged))
-        features = {side: described.matrix for side, described in context.pop("features", {}).items()}
+        fitted = Fitted(
+            fit.state,
+            *indexes,
+            ratings,
+            self.input_kind,
+            scale,
+            history,
+            bool(fit.converged),
+        )
+        features = {
+            side: described.matrix
+            for side, described in context.pop("features", {}).items()
+        }
         refit_after = None if context else int(updating.REFIT_SHARE * len(ratings))
         self.fitted = replace(fitted, features=features, refit_after=refit_after)
         self._loop().warn_unless_converged(fit, stacklevel=3)
         return self
 
     def _refit(self, ratings: Ratings, features: dict[str, Matrix]) -> Self:
-        """Fit afresh to all that the model now holds. Only a `FeatureModel` has `features`."""
+        """Fit afresh to all that the model now holds. Only a `FeatureModel` has
+        `features`.
+        """
         del self._fitted  # so that no warm start keeps the stale penalty
         return self._fit(ratings, None)
 
     def _check_size(self, n_users: int, n_items: int) -> None:
-        """Refuse a fit before it starts, by the least that any solver holds: the factors twice, and a Gram matrix."""
+        """Refuse a fit before it starts, by the least that any solver holds: the
+        factors twice, and a Gram matrix.
+        """
         rank = getattr(self, "rank", None)
         what = f"{type(self).__name__} for {n_users:,} users and {n_items:,} items"
         if self._rank_is_cap or not isinstance(rank, numbers.Integral):
             rank = 0
         else:
             rank, what = int(rank), f"{what} at rank {rank:,}"
-        row_bytes = max(LINE_BYTES, rank * np.dtype(getattr(self, "dtype", "float32")).itemsize)
+        row_bytes = max(
+            LINE_BYTES, rank * np.dtype(getattr(self, "dtype", "float32")).itemsize
+        )
         check_memory(2 * (n_users + n_items) * row_bytes + 8 * rank**2, what)
 
     def _loop(self) -> Loop:
-        """The loop for this model's `max_iter` and `tol`. A model that has neither makes one sweep."""
+        """The loop for this model's `max_iter` and `tol`. A model that has neither
+        makes one sweep.
+        """
         settings = vars(self)
-        return Loop(type(self).__name__, settings.get("max_iter", 1), settings.get("tol", 0), settings.get("verbose"))
+        return Loop(
+            type(self).__name__,
+            settings.get("max_iter", 1),
+            settings.get("tol", 0),
+            settings.get("verbose"),
+        )
 
     def _warm_start(self, ratings: Ratings) -> LowRank | None:
-        """Under `warm_start`, a copy of the last fit's factors with their rows matched to these ratings' ids."""
+        """Under `warm_start`, a copy of the last fit's factors with their rows matched
+        to these ratings' ids.
+        """
         if not (getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()):
             return None
         fitted = self.fitted
         assert isinstance(fitted.scorer, LowRank)
         users = fitted.scorer.users.take(fitted.positions("user", ratings.user_ids))
-        return LowRank(users, fitted.scorer.items.take(fitted.positions("item", ratings.item_ids)))
+        return LowRank(
+            users, fitted.scorer.items.take(fitted.positions("item", ratings.item_ids))
+        )
 
 
 def with_weight(ratings: Ratings) -> Ratings:
-    """Drop the ratings of weight 0, which must not affect a step size, a bound or a scale. The ids stay."""
+    """Drop the ratings of weight 0, which must not affect a step size, a bound or a
+    scale. The ids stay.
+    """
     entries = ratings.by_user
     if entries.weights is None or entries.weights.all():
         return ratings
     kept = ratings.select(entries.weights > 0, keep_ids=True)
-    is_mask = np.all(kept.by_user.weights == 1)  # then drop the weights, which some models do not take
+    # Then drop the weights, which some models do not take.
+    is_mask = np.all(kept.by_user.weights == 1)
     return with_entries(kept, replace(kept.by_user, weights=None)) if is_mask else kept
 
 
 def without_zeros(counts: Ratings) -> Ratings:
-    """Drop the counts of zero, which mean that the user has not seen the item. The ids stay."""
+    """Drop the counts of zero, which mean that the user has not seen the item. The ids
+    stay.
+    """
     values = counts.by_user.values
     return counts if values.all() else counts.select(values != 0, keep_ids=True)
 
 
 def with_entries(ratings: Ratings, entries: SparseRows) -> Ratings:
-    """Other entries under the same ids. The events stay if the entries have the same pairs and their times."""
+    """Other entries under the same ids. The events stay if the entries have the same
+    pairs and their times.
+    """
     old, indexes = ratings.by_user, (ratings.user_index, ratings.item_index)
-    is_same = ratings.events is not old and entries.times is not None and entries.indices is old.indices
+    is_same = (
+        ratings.events is not old
+        and entries.times is not None
+        and entries.indices is old.indices
+    )
     return Ratings.from_parts(
-        *indexes, entries, ratings.kind, ratings.scale, events=ratings.events if is_same else None
+        *indexes,
+        entries,
+        ratings.kind,
+        ratings.scale,
+        events=ratings.events if is_same else None,
     )
 
 
 def _describe(model: Model) -> dict[str, Any]:
     """The class and parameters, as a file holds them."""
     if not type(model).__module__.startswith("mcfast."):
-        raise TypeError(f"only mcfast's own models can be saved, and {type(model).__name__} is not one")
+        raise TypeError(
+            f"only mcfast's own models can be saved, and {type(model).__name__} is "
+            "not one"
+        )
     params = model.get_params(deep=False)
     if "dtype" in params:
         params["dtype"] = np.dtype(params["dtype"]).name
-    if isinstance(params.get("random_state"), np.random.RandomState | np.random.Generator):
+    if isinstance(
+        params.get("random_state"), np.random.RandomState | np.random.Generator
+    ):
         params["random_state"] = None
-    nested = {name: _describe(params.pop(name)) for name in list(params) if isinstance(params[name], Model)}
+    nested = {
+        name: _describe(params.pop(name))
+        for name in list(params)
+        if isinstance(params[name], Model)
+    }
     return {"class": type(model).__name__, "params": params, "nested": nested}

@@ -1,8 +1,11 @@
-"""Errors that callers may want to tell apart. Everything else that is wrong with an input is a plain ValueError."""
+"""Errors that callers may want to tell apart. Everything else that is wrong with an
+input is a plain ValueError.
+"""
 
 
 class RowError(ValueError):
-    """Something is wrong with one row of the input. The readers of files restate it with the file's line.
+    """Something is wrong with one row of the input. The readers of files restate it
+    with the file's line.
 
     Attributes
     ----------
@@ -31,7 +34,8 @@ class RowError(ValueError):
 
 
 class DivergenceError(ArithmeticError):
-    """A solver's iterates grew without bound. The model keeps its last fit, if it had one.
+    """A solver's iterates grew without bound. The model keeps its last fit, if it had
+    one.
 
     A lower learning rate or a higher penalty usually helps.
     """
@@ -52,8 +56,16 @@ class UnknownIdWarning(UserWarning):
 
 
 class NoRatingsError(ValueError):
-    """A call needs the training ratings, and the model was saved or fitted without keeping them."""
+    """A call needs the training ratings, and the model was saved or fitted without
+    keeping them.
+    """
 
     def __str__(self) -> str:
-        why = "keep_ratings=False, or a fit on a cluster: see mcfast.distributed.recommend"
-        return f"this model does not hold its training ratings ({why}), which {self.args[0]}"
+        why = (
+            "keep_ratings=False, or a fit on a cluster: see "
+            "mcfast.distributed.recommend"
+        )
+        return (
+            f"this model does not hold its training ratings ({why}), which "
+            f"{self.args[0]}"
+        )

@@ -1,4 +1,6 @@
-"""Half a sweep of alternating least squares: each row's own ridge regression on the other side's factors."""
+"""Half a sweep of alternating least squares: each row's own ridge regression on the
+other side's factors.
+"""
 from time import perf_counter
 
 from cython.parallel cimport prange
@@ -6,32 +8,36 @@ from libc.stdint cimport int32_t, int64_t
 
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
 from conjugate cimport (
-    SEARCH_VECTORS, UNWEIGHTED, WEIGHTED, Search, batch_size, blocks_a_thread, is_long, search_together,
+    SEARCH_VECTORS, UNWEIGHTED, WEIGHTED, Search, batch_size, blocks_a_thread, is_long,
+    search_together,
 )
 from normal cimport (
-    Entries, Normal, Row, add_entries, add_gram, bias_variance, clear_normal, clear_upper, eliminate_bias, factorize,
-    narrow_to_row, normal_size, place_normal, solve, target_of,
+    Entries, Normal, Row, add_entries, add_gram, bias_variance, clear_normal,
+    clear_upper, eliminate_bias, factorize, narrow_to_row, normal_size, place_normal,
+    solve, target_of,
 )
 from vectors cimport (
-    LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, prefetch_row, real, restore_subnormals, root,
-    round_up, set_multiple,
+    LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, prefetch_row,
+    real, restore_subnormals, root, round_up, set_multiple,
 )
 
 
 def half_sweep(
-    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
-    const real[:, ::1] other, const real[::1] other_biases, int64_t rank,
-    const real[::1] row_penalties, const real[::1] factor_penalties, real bias_penalty, int cg_steps,
-    real overshoot, real[:, ::1] factors, real[::1] biases, double[::1] losses, int n_threads,
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values,
+    const real[::1] weights, const real[:, ::1] other, const real[::1] other_biases,
+    int64_t rank, const real[::1] row_penalties, const real[::1] factor_penalties,
+    real bias_penalty, int cg_steps, real overshoot, real[:, ::1] factors,
+    real[::1] biases, double[::1] losses, int n_threads,
 ):
     """For each row u, minimise over its factors x and its bias b
 
-        sum_i w_ui (v_ui - other_biases_i - b - x . other_i)^2 + sum_k (row_penalties_u + factor_penalties_k) x_k^2
-        + bias_penalty b^2
+        sum_i w_ui (v_ui - other_biases_i - b - x . other_i)^2
+        + sum_k (row_penalties_u + factor_penalties_k) x_k^2 + bias_penalty b^2
 
-    and put its value in `losses`. `cg_steps=0` solves exactly. Otherwise that many steps of conjugate gradients start
-    from the present `factors`, and go farther by the share `overshoot` (successive over-relaxation).
-    `weights`, `factor_penalties` and either biases may be None.
+    and put its value in `losses`. `cg_steps=0` solves exactly. Otherwise that many
+    steps of conjugate gradients start from the present `factors`, and go farther by the
+    share `overshoot` (successive over-relaxation). `weights`, `factor_penalties` and
+    either biases may be None.
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block
     cdef int64_t other_bytes = other.shape[0] * width * sizeof(real)
@@ -39,13 +45,20 @@ def half_sweep(
     cdef int64_t n_blocks = blocks_a_thread(batch, other_bytes) * n_threads
     cdef Scratch searches, scratch
     _searches_owner = allocate(&searches, n_threads, (batch + 1) * sizeof(Search))
-    _owner = allocate(&scratch, n_threads, sizeof(real) * (
-        (batch + 1) * (SEARCH_VECTORS + 1) * width if cg_steps else width + normal_size(width)
-    ))
+    _owner = allocate(
+        &scratch, n_threads,
+        sizeof(real)
+        * (
+            (batch + 1) * (SEARCH_VECTORS + 1) * width
+            if cg_steps
+            else width + normal_size(width)
+        ),
+    )
     cdef Row shared
     shared.entries = Entries(
-        0, indices.shape[0], index_address(indices), address(values), address(weights), &other[0, 0],
-        address(other_biases), rank, width,
+        0,
+        indices.shape[0], index_address(indices), address(values), address(weights),
+        &other[0, 0], address(other_biases), rank, width,
     )
     shared.bias_penalty = bias_penalty
     shared.loss = &losses[0]
@@ -54,26 +67,35 @@ def half_sweep(
     cdef const real* by_factor = address(factor_penalties)
 
     cdef double started = perf_counter()
-    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"
+    ):
         solve_rows(
             &shared, &indptr[0], block_start(&indptr[0], n_rows, block, n_blocks),
-            block_start(&indptr[0], n_rows, block + 1, n_blocks), &row_penalties[0], by_factor, cg_steps, overshoot,
-            batch, <Search*>own_scratch(&searches), <real*>own_scratch(&scratch),
+            block_start(&indptr[0], n_rows, block + 1, n_blocks), &row_penalties[0],
+            by_factor, cg_steps, overshoot, batch, <Search*>own_scratch(&searches),
+            <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
 
 
 cdef void solve_rows(
-    const Row* shared, const int64_t* indptr, int64_t first, int64_t last, const real* row_penalties,
-    const real* factor_penalties, int cg_steps, real overshoot, int64_t batch, Search* searches, real* scratch,
+    const Row* shared, const int64_t* indptr, int64_t first, int64_t last,
+    const real* row_penalties, const real* factor_penalties, int cg_steps,
+    real overshoot, int64_t batch, Search* searches, real* scratch,
 ) noexcept nogil:
     """The first of the `searches` is for a row that goes alone."""
     cdef Row* row
-    cdef int64_t u, k, place, n_waiting = 0, rank = shared.entries.rank, width = shared.entries.width
+    cdef int64_t u, k, place
+    cdef int64_t n_waiting = 0
+    cdef int64_t rank = shared.entries.rank
+    cdef int64_t width = shared.entries.width
     cdef unsigned mode = flush_subnormals()
     cdef bint penalised
     for u in range(first, last):
-        place = n_waiting + 1 if batch and is_long(indptr[u + 1] - indptr[u], width) else 0
+        place = (
+            n_waiting + 1 if batch and is_long(indptr[u + 1] - indptr[u], width) else 0
+        )
         row = &searches[place].row
         row[0] = shared[0]
         narrow_to_row(&row.entries, indptr, u)
@@ -82,10 +104,14 @@ cdef void solve_rows(
         if row.bias != NULL:
             row.bias += u
         row.penalty = scratch + place * (SEARCH_VECTORS + 1) * width
-        searches[place].vectors, searches[place].overshoot = row.penalty + width, overshoot
+        searches[place].vectors = row.penalty + width
+        searches[place].overshoot = overshoot
         penalised = row.bias == NULL or row.bias_penalty > 0
         for k in range(rank):
-            row.penalty[k] = row_penalties[u] + (factor_penalties[k] if factor_penalties != NULL else <real>0)
+            row.penalty[k] = (
+                row_penalties[u]
+                + (factor_penalties[k] if factor_penalties != NULL else <real>0)
+            )
             penalised &= row.penalty[k] > 0
 
         if row.entries.count == 0:
@@ -107,7 +133,9 @@ cdef void solve_rows(
     restore_subnormals(mode)
 
 
-cdef void by_conjugate_gradients(Search* searches, int64_t n, bint long_rows, int n_steps) noexcept nogil:
+cdef void by_conjugate_gradients(
+    Search* searches, int64_t n, bint long_rows, int n_steps
+) noexcept nogil:
     cdef int64_t width = searches.row.entries.width
     if width == 2 * LINE and searches.row.entries.weights == NULL:
         search_together(searches, n, long_rows, n_steps, 2 * LINE, UNWEIGHTED)
@@ -143,12 +171,20 @@ cdef double by_normal_equations(const Row* row, real* scratch) noexcept nogil:
     cdef real explained = solve_system(&normal, rank)
     set_multiple(row.factors, 1, normal.moment, width)
     if row.bias != NULL:
-        row.bias[0] = variance * (normal.target_sum - dot(normal.row_sum, row.factors, width))
-    return normal.target_squares - variance * normal.target_sum * normal.target_sum - explained
+        row.bias[0] = (
+            variance * (normal.target_sum - dot(normal.row_sum, row.factors, width))
+        )
+    return (
+        normal.target_squares
+        - variance * normal.target_sum * normal.target_sum
+        - explained
+    )
 
 
 cdef double by_dual_system(const Row* row, real* scratch) noexcept nogil:
-    """With fewer entries than factors, solve for one multiplier an entry: (Z Z' + I) a = t, Z = Y / sqrt(penalty)."""
+    """With fewer entries than factors, solve for one multiplier an entry:
+    (Z Z' + I) a = t, Z = Y / sqrt(penalty).
+    """
     cdef const Entries* entries = &row.entries
     cdef int64_t j, k, n = entries.count, rank = entries.rank, width = entries.width
     cdef const real* other
@@ -174,21 +210,33 @@ cdef double by_dual_system(const Row* row, real* scratch) noexcept nogil:
         normal.moment[j] = scale * target_of(entries, j)
     clear_upper(normal.gram, n, step)
     add_gram(normal.gram, transposed, rank, n, step)
-    if row.bias != NULL:  # the bias is one more factor, to which every entry contributes a 1
+    # The bias is one more factor, to which every entry contributes a 1.
+    if row.bias != NULL:
         clear(transposed, round_up(n, LINE))
         for j in range(n):
-            transposed[j] = root((entries.weights[j] if entries.weights != NULL else <real>1) / row.bias_penalty)
+            transposed[j] = root(
+                (entries.weights[j] if entries.weights != NULL else <real>1)
+                / row.bias_penalty
+            )
         for j in range(n):
             k = j // LANES * LANES
-            add_multiple(normal.gram + j * step + k, transposed[j], transposed + k, round_up(n, LANES) - k)
+            add_multiple(
+                normal.gram + j * step + k, transposed[j], transposed + k,
+                round_up(n, LANES) - k,
+            )
     for j in range(n):
         normal.gram[j * step + j] += 1
     cdef real loss = solve_system(&normal, n)
 
     clear(row.factors, width)
     for j in range(n):
-        multiple = normal.moment[j] * (root(entries.weights[j]) if entries.weights != NULL else <real>1)
-        add_multiple(row.factors, multiple, entries.other + entries.indices[j] * width, width)
+        multiple = (
+            normal.moment[j]
+            * (root(entries.weights[j]) if entries.weights != NULL else <real>1)
+        )
+        add_multiple(
+            row.factors, multiple, entries.other + entries.indices[j] * width, width
+        )
         bias += multiple
     for k in range(rank):
         row.factors[k] /= row.penalty[k]

@@ -9,13 +9,14 @@ from libc.stdint cimport int32_t, int64_t
 
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch, prefetch
 from normal cimport (
-    PANEL, Entries, Normal, add_entries, clear_normal, narrow_to_row, normal_size, panel_size, place_normal, skip,
-    solve_and_invert, target_of,
+    PANEL, Entries, Normal, add_entries, clear_normal, narrow_to_row, normal_size,
+    panel_size, place_normal, skip, solve_and_invert, target_of,
 )
 from posterior cimport Update
 from vectors cimport (
-    EPSILON, LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load, ones_after, prefetch_row, real,
-    restore_subnormals, root, set_multiple, splat, store, total, vec,
+    EPSILON, LANES, LINE, add_multiple, address, clear, dot, flush_subnormals, load,
+    ones_after, prefetch_row, real, restore_subnormals, root, set_multiple, splat,
+    store, total, vec,
 )
 
 cdef enum:
@@ -44,18 +45,22 @@ cdef enum:  # a thread's vectors, in the order in which they lie
 
 
 def half_sweep(
-    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
-    const real[:, ::1] other, const real[::1] other_biases, const real[:, ::1] other_variances,
-    const real[::1] other_precisions, int64_t size, const real[::1] precisions,
-    const real[::1] prior_precisions, const real[::1] prior_scales, const real[:, ::1] prior_means, real overshoot,
-    real[:, ::1] means, real[::1] biases, real[:, ::1] variances, double[::1] errors, int n_threads,
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values,
+    const real[::1] weights, const real[:, ::1] other, const real[::1] other_biases,
+    const real[:, ::1] other_variances, const real[::1] other_precisions, int64_t size,
+    const real[::1] precisions, const real[::1] prior_precisions,
+    const real[::1] prior_scales, const real[:, ::1] prior_means, real overshoot,
+    real[:, ::1] means, real[::1] biases, real[:, ::1] variances, double[::1] errors,
+    int n_threads,
 ):
-    """Update each row's posterior mean and the diagonal of its covariance, over the first `size` columns.
+    """Update each row's posterior mean and the diagonal of its covariance, over the
+    first `size` columns.
 
-    An entry's noise precision is precisions[row] * other_precisions[column] * its weight. Row u's prior has the mean
-    prior_means[u] and the diagonal precision prior_scales[u] * prior_precisions, padded with ones.
-    `errors` gets each row's expected sum of squared errors, weighted but for precisions[row]. The factors' means then
-    move on by `overshoot` times their step.
+    An entry's noise precision is precisions[row] * other_precisions[column] * its
+    weight. Row u's prior has the mean prior_means[u] and the diagonal precision
+    prior_scales[u] * prior_precisions, padded with ones.
+    `errors` gets each row's expected sum of squared errors, weighted but for
+    precisions[row]. The factors' means then move on by `overshoot` times their step.
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, width = other.shape[1], block, batch = 0
     if 2 * other.shape[0] * width * sizeof(real) > CACHE_BYTES:
@@ -64,22 +69,28 @@ def half_sweep(
     cdef Scratch tallies, scratch
     _tallies_owner = allocate(&tallies, n_threads, (batch + 1) * sizeof(Tally))
     _owner = allocate(
-        &scratch, n_threads, sizeof(real) * (N_VECTORS * width + (batch + 1) * tally_size(width) + panel_size(width))
+        &scratch, n_threads,
+        sizeof(real)
+        * (N_VECTORS * width + (batch + 1) * tally_size(width) + panel_size(width)),
     )
     cdef Update job = Update(
         Entries(
-            0, indices.shape[0], index_address(indices), address(values), address(weights), &other[0, 0],
-            &other_biases[0], size, width,
+            0,
+            indices.shape[0], index_address(indices), address(values), address(weights),
+            &other[0, 0], &other_biases[0], size, width,
         ),
-        &indptr[0], &other_variances[0, 0], &other_precisions[0], &precisions[0], &prior_precisions[0],
-        &prior_scales[0], &prior_means[0, 0], overshoot, &means[0, 0], &biases[0], &variances[0, 0], &errors[0],
+        &indptr[0], &other_variances[0, 0], &other_precisions[0], &precisions[0],
+        &prior_precisions[0], &prior_scales[0], &prior_means[0, 0], overshoot,
+        &means[0, 0], &biases[0], &variances[0, 0], &errors[0],
     )
     cdef double started = perf_counter()
-    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"
+    ):
         update_block(
             &job, block_start(&indptr[0], n_rows, block, n_blocks),
-            block_start(&indptr[0], n_rows, block + 1, n_blocks), batch, <Tally*>own_scratch(&tallies),
-            <real*>own_scratch(&scratch),
+            block_start(&indptr[0], n_rows, block + 1, n_blocks), batch,
+            <Tally*>own_scratch(&tallies), <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
 
@@ -90,7 +101,8 @@ cdef inline int64_t tally_size(int64_t width) noexcept nogil:
 
 
 cdef void update_block(
-    const Update* job, int64_t first, int64_t last, int64_t batch, Tally* tallies, real* scratch
+    const Update* job, int64_t first, int64_t last, int64_t batch, Tally* tallies,
+    real* scratch,
 ) noexcept nogil:
     """The first of the `tallies` is for a row that goes alone."""
     cdef int64_t place, width = job.entries.width
@@ -112,12 +124,17 @@ cdef void update_block(
 
 
 cdef inline void update_rows(
-    const Update* job, int64_t first, int64_t last, Tally* tallies, int64_t batch, real* vectors, int64_t width
+    const Update* job, int64_t first, int64_t last, Tally* tallies, int64_t batch,
+    real* vectors, int64_t width,
 ) noexcept nogil:
     cdef Tally* tally
     cdef int64_t u, place, n_waiting = 0
     for u in range(first, last):
-        place = n_waiting + 1 if batch and job.indptr[u + 1] - job.indptr[u] > LONG_ROW else 0
+        place = (
+            n_waiting + 1
+            if batch and job.indptr[u + 1] - job.indptr[u] > LONG_ROW
+            else 0
+        )
         tally = tallies + place
         tally.row, tally.entries = u, job.entries
         narrow_to_row(&tally.entries, job.indptr, u)
@@ -131,9 +148,12 @@ cdef inline void update_rows(
 
 
 cdef inline void weigh(
-    const Update* job, Entries* entries, real* weights, real* variance_sums, int64_t width
+    const Update* job, Entries* entries, real* weights, real* variance_sums,
+    int64_t width,
 ) noexcept nogil:
-    """Give the entries their full `weights`, and add up the other side's variances under them."""
+    """Give the entries their full `weights`, and add up the other side's variances
+    under them.
+    """
     cdef int64_t k, column
     for k in range(entries.count):
         if k + AHEAD < entries.readable:
@@ -143,36 +163,52 @@ cdef inline void weigh(
         weights[k] = job.other_precisions[entries.indices[k]]
         if entries.weights != NULL:
             weights[k] *= entries.weights[k]
-        add_multiple(variance_sums, weights[k], job.other_variances + entries.indices[k] * width, width)
+        add_multiple(
+            variance_sums, weights[k], job.other_variances + entries.indices[k] * width,
+            width,
+        )
     entries.weights = weights
 
 
-cdef inline void add_prior(const Update* job, const Tally* tally, real* vectors, int64_t width) noexcept nogil:
-    """Fill PENALTY, DIAGONAL (all that is added to the Gram matrix) and RIGHT_SIDE, over the row's noise precision."""
+cdef inline void add_prior(
+    const Update* job, const Tally* tally, real* vectors, int64_t width
+) noexcept nogil:
+    """Fill PENALTY, DIAGONAL (all that is added to the Gram matrix) and RIGHT_SIDE,
+    over the row's noise precision.
+    """
     cdef int64_t k, at, u = tally.row
     cdef vec penalty, doubt
     for k in range(width // LANES):
         at = k * LANES
-        penalty = job.prior_scales[u] / job.precisions[u] * load(job.prior_precisions + at)
+        penalty = (
+            job.prior_scales[u] / job.precisions[u] * load(job.prior_precisions + at)
+        )
         doubt = load(tally.variance_sums + at)
         store(vectors + PENALTY * width + at, penalty)
-        store(vectors + DIAGONAL * width + at, penalty + (doubt if k else doubt * ones_after(0)))
+        store(
+            vectors + DIAGONAL * width + at,
+            penalty + (doubt if k else doubt * ones_after(0)),
+        )
         store(
             vectors + RIGHT_SIDE * width + at,
-            load(tally.normal.moment + at) + penalty * load(job.prior_means + u * width + at),
+            load(tally.normal.moment + at)
+            + penalty * load(job.prior_means + u * width + at),
         )
 
 
 cdef inline void by_normal_equations(
     const Update* job, Tally* tallies, int64_t n, real* vectors, int64_t width
 ) noexcept nogil:
-    """Long rows would each stream the other side from memory, so n of them take it together, a stretch at a time.
+    """Long rows would each stream the other side from memory, so n of them take it
+    together, a stretch at a time.
 
     Panels are never cut short, so each row gets the result that it would get alone.
     """
     cdef real weights[PANEL]
     cdef int64_t j, k, row, end = 0, size = job.entries.rank
-    cdef int64_t stretch = STRETCH_BYTES // (2 * width * sizeof(real)) + 1 if n > 1 else 1LL << 32
+    cdef int64_t stretch = (
+        STRETCH_BYTES // (2 * width * sizeof(real)) + 1 if n > 1 else 1LL << 32
+    )
     cdef bint unfinished = True
     cdef Entries panel
     cdef Tally* tally
@@ -195,8 +231,12 @@ cdef inline void by_normal_equations(
         tally = tallies + j
         add_prior(job, tally, vectors, width)
         for k in range(size):
-            tally.normal.gram[k * tally.normal.step + k] += vectors[DIAGONAL * width + k]
-        solve_and_invert(&tally.normal, vectors + RIGHT_SIDE * width, vectors + MEAN * width, size)
+            tally.normal.gram[
+                k * tally.normal.step + k
+            ] += vectors[DIAGONAL * width + k]
+        solve_and_invert(
+            &tally.normal, vectors + RIGHT_SIDE * width, vectors + MEAN * width, size
+        )
         for k in range(width // LANES):
             sums = splat(0)
             for row in range(k * LANES, size):
@@ -206,10 +246,14 @@ cdef inline void by_normal_equations(
         conclude(job, tally, vectors, width)
 
 
-cdef inline bint by_entries(const Update* job, Tally* tally, real* vectors, int64_t width) noexcept nogil:
-    """With few entries, start from the inverse of the diagonal, and take away one g g' for each (Sherman-Morrison).
+cdef inline bint by_entries(
+    const Update* job, Tally* tally, real* vectors, int64_t width
+) noexcept nogil:
+    """With few entries, start from the inverse of the diagonal, and take away one g g'
+    for each (Sherman-Morrison).
 
-    Returns false, with nothing done, for more entries, or for one so telling that the differences would lose precision.
+    Returns false, with nothing done, for more entries, or for one so telling that the
+    differences would lose precision.
     """
     cdef real weights[PANEL]
     cdef Entries entries = tally.entries
@@ -233,7 +277,10 @@ cdef inline bint by_entries(const Update* job, Tally* tally, real* vectors, int6
             prefetch(entries.other_biases + entries.indices[j + AHEAD])
         target = target_of(&entries, j)
         tally.normal.target_squares += weights[j] * target * target
-        add_multiple(tally.normal.moment, weights[j] * target, entries.other + entries.indices[j] * width, width)
+        add_multiple(
+            tally.normal.moment, weights[j] * target,
+            entries.other + entries.indices[j] * width, width,
+        )
     add_prior(job, tally, vectors, width)
     for k in range(width // LANES):
         store(inverse + k * LANES, splat(1) / load(inverse + k * LANES))
@@ -250,18 +297,24 @@ cdef inline bint by_entries(const Update* job, Tally* tally, real* vectors, int6
         if not weights[j] * dot(gain, other, width) * EPSILON < <real>3e-6:
             return False
         for i in range(j):
-            add_multiple(gain, -dot(gains + i * width, other, width), gains + i * width, width)
+            add_multiple(
+                gain, -dot(gains + i * width, other, width), gains + i * width, width
+            )
         leverage = weights[j] * dot(gain, other, width)
         set_multiple(gain, root(weights[j] / (1 + leverage)), gain, width)
         add_multiple(mean, -dot(gain, vectors + RIGHT_SIDE * width, width), gain, width)
         for k in range(width // LANES):
             at = k * LANES
-            store(variance + at, load(variance + at) - load(gain + at) * load(gain + at))
+            store(
+                variance + at, load(variance + at) - load(gain + at) * load(gain + at)
+            )
     conclude(job, tally, vectors, width)
     return True
 
 
-cdef inline void conclude(const Update* job, const Tally* tally, real* vectors, int64_t width) noexcept nogil:
+cdef inline void conclude(
+    const Update* job, const Tally* tally, real* vectors, int64_t width
+) noexcept nogil:
     """Write out the row's MEAN and VARIANCE, and its expected error."""
     cdef int64_t k, at, u = tally.row
     cdef real noise = 1 / job.precisions[u]
@@ -270,12 +323,21 @@ cdef inline void conclude(const Update* job, const Tally* tally, real* vectors, 
     # The normal equations give E[x' G x] without G, which a factorisation overwrites.
     for k in range(width // LANES):
         at = k * LANES
-        mean, variance = load(vectors + MEAN * width + at), noise * load(vectors + VARIANCE * width + at)
-        terms = terms - mean * load(tally.normal.moment + at) + load(vectors + PENALTY * width + at) * (
-            mean * (load(job.prior_means + u * width + at) - mean) - variance
+        mean = load(vectors + MEAN * width + at)
+        variance = noise * load(vectors + VARIANCE * width + at)
+        terms = (
+            terms
+            - mean * load(tally.normal.moment + at)
+            + load(vectors + PENALTY * width + at)
+            * (mean * (load(job.prior_means + u * width + at) - mean) - variance)
         )
         store(job.variances + u * width + at, variance)
         store(means + at, mean + job.overshoot * (mean - load(means + at)))
-    cdef double error = tally.normal.target_squares + tally.variance_sums[0] + noise * job.entries.rank + total(terms)
+    cdef double error = (
+        tally.normal.target_squares
+        + tally.variance_sums[0]
+        + noise * job.entries.rank
+        + total(terms)
+    )
     job.errors[u] = max(error, 0)
     job.biases[u], means[0] = vectors[MEAN * width], 1

@@ -1,4 +1,5 @@
-/* What differs between compilers, apart from vectors: OpenMP or its absence, and built-ins. */
+/* What differs between compilers, apart from vectors: OpenMP or its absence, and
+ * built-ins. */
 #ifndef MCFAST_PLATFORM_H
 #define MCFAST_PLATFORM_H
 
@@ -21,7 +22,9 @@
 #include <intrin.h>
 #define prefetch(address) ((void)0)
 #define claim(flag) (!_InterlockedExchange8(flag, 1))
-static int lowest_bit(unsigned bits) { return bits & 1 ? 0 : 1 + lowest_bit(bits >> 1); }
+static int lowest_bit(unsigned bits) {
+    return bits & 1 ? 0 : 1 + lowest_bit(bits >> 1);
+}
 #endif
 
 #endif

@@ -1,7 +1,8 @@
-"""One pass of EM for the two aspect models. The E step feeds the M step directly, so no posterior is ever stored.
+"""One pass of EM for the two aspect models. The E step feeds the M step directly, so no
+posterior is ever stored.
 
-Users are updated in place. The items' statistics are added up apart for each block of users, and since the caller
-fixes the blocks, they do not depend on the threads.
+Users are updated in place. The items' statistics are added up apart for each block of
+users, and since the caller fixes the blocks, they do not depend on the threads.
 """
 from time import perf_counter
 
@@ -12,8 +13,9 @@ from libc.string cimport memset
 from basics cimport Scratch, allocate, block_start, index_address, own_scratch
 from elementary cimport exponential, logarithm
 from vectors cimport (
-    LANES, LINE, add_four, add_multiple, address, clear, flush_subnormals, four_dots, four_totals, greater, load,
-    prefetch_row, real, restore_subnormals, round_up, splat, store, total, vec,
+    LANES, LINE, add_four, add_multiple, address, clear, flush_subnormals, four_dots,
+    four_totals, greater, load, prefetch_row, real, restore_subnormals, round_up, splat,
+    store, total, vec,
 )
 
 cdef enum:
@@ -36,23 +38,29 @@ cdef struct Job:
 
 
 def step(
-    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
-    bint gaussian, real[:, ::1] users, const real[:, ::1] items, bint update_users, real[:, :, ::1] item_sums,
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values,
+    const real[::1] weights, bint gaussian, real[:, ::1] users,
+    const real[:, ::1] items, bint update_users, real[:, :, ::1] item_sums,
     double[::1] log_likelihoods, int n_threads,
 ):
-    """Each entry's posterior V is proportional to its user's row times its density under each class.
+    """Each entry's posterior V is proportional to its user's row times its density
+    under each class.
 
-    For counts, an item's row is that density and `values` weigh the entries; `item_sums` gets sum value V / density.
-    If `gaussian`, an item has three rows (mean, h, g), the density is exp(g - h (value - mean)^2), and its three rows
-    of `item_sums` get the sums of weight V times 1, value - mean and its square.
+    For counts, an item's row is that density and `values` weigh the entries;
+    `item_sums` gets sum value V / density. If `gaussian`, an item has three rows (mean,
+    h, g), the density is exp(g - h (value - mean)^2), and its three rows of `item_sums`
+    get the sums of weight V times 1, value - mean and its square.
 
-    With `update_users`, a user's row becomes the weighted sum of V. `item_sums` (or None) and `log_likelihoods` have
-    an element for each block.
+    With `update_users`, a user's row becomes the weighted sum of V. `item_sums` (or
+    None) and `log_likelihoods` have an element for each block.
     """
-    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = log_likelihoods.shape[0], block
+    cdef int64_t n_rows = indptr.shape[0] - 1
+    cdef int64_t n_blocks = log_likelihoods.shape[0]
+    cdef int64_t block
     cdef Job job = Job(
-        &indptr[0], index_address(indices), address(values), address(weights), indices.shape[0], &users[0, 0],
-        &items[0, 0], users.shape[1], gaussian, update_users,
+        &indptr[0], index_address(indices), address(values), address(weights),
+        indices.shape[0], &users[0, 0], &items[0, 0], users.shape[1], gaussian,
+        update_users,
     )
     cdef real* sums = NULL
     cdef int64_t n_sums = 0
@@ -61,10 +69,13 @@ def step(
     cdef Scratch scratch
     _owner = allocate(&scratch, n_threads, (1 + GROUP) * sizeof(real) * job.width)
     cdef double started = perf_counter()
-    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"
+    ):
         log_likelihoods[block] = step_block(
-            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks),
-            sums + block * n_sums, n_sums, <real*>own_scratch(&scratch),
+            job, block_start(job.indptr, n_rows, block, n_blocks),
+            block_start(job.indptr, n_rows, block + 1, n_blocks), sums + block * n_sums,
+            n_sums, <real*>own_scratch(&scratch),
         )
     return perf_counter() - started
 
@@ -79,21 +90,28 @@ cdef double step_block(
         memset(item_sums, 0, n_sums * sizeof(real))
     for user in range(first, last):
         if job.gaussian and job.width == LINE:
-            log_likelihood += visit_user(&job, user, item_sums, scratch, scratch + LINE, LINE)
+            log_likelihood += visit_user(
+                &job, user, item_sums, scratch, scratch + LINE, LINE
+            )
         elif job.gaussian:
-            log_likelihood += visit_user(&job, user, item_sums, scratch, scratch + job.width, job.width)
+            log_likelihood += visit_user(
+                &job, user, item_sums, scratch, scratch + job.width, job.width
+            )
         elif job.width == LINE:
             log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, LINE)
         elif job.width == 2 * LINE:
             log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, 2 * LINE)
         else:
-            log_likelihood += visit_user(&job, user, item_sums, scratch, NULL, job.width)
+            log_likelihood += visit_user(
+                &job, user, item_sums, scratch, NULL, job.width
+            )
     restore_subnormals(mode)
     return log_likelihood
 
 
 cdef inline double visit_user(
-    const Job* job, int64_t user, real* item_sums, real* own_sums, real* densities, int64_t width
+    const Job* job, int64_t user, real* item_sums, real* own_sums, real* densities,
+    int64_t width,
 ) noexcept nogil:
     """`densities` is scratch for the Gaussian model, and NULL for counts."""
     cdef real* x = job.users + user * width
@@ -106,16 +124,24 @@ cdef inline double visit_user(
         n = min(<int64_t>RUN, end - first)
         if densities == NULL:
             for j in range(n // 4):
-                add_counts(job, first + 4 * j, 4, x, item_sums, own_sums, chances + 4 * j, width)
+                add_counts(
+                    job, first + 4 * j, 4, x, item_sums, own_sums, chances + 4 * j,
+                    width,
+                )
             if n % 4:
-                add_counts(job, first + n - n % 4, n % 4, x, item_sums, own_sums, chances + n - n % 4, width)
+                add_counts(
+                    job, first + n - n % 4, n % 4, x, item_sums, own_sums,
+                    chances + n - n % 4, width,
+                )
         else:
             for j in range((n + GROUP - 1) // GROUP):
                 add_ratings(
-                    job, first + j * GROUP, min(<int64_t>GROUP, n - j * GROUP), x, item_sums, own_sums, densities,
-                    chances + j * GROUP, width,
+                    job, first + j * GROUP, min(<int64_t>GROUP, n - j * GROUP), x,
+                    item_sums, own_sums, densities, chances + j * GROUP, width,
                 )
-        log_likelihood += sum_of_logarithms(chances, weights if weights == NULL else weights + first, n)
+        log_likelihood += sum_of_logarithms(
+            chances, weights if weights == NULL else weights + first, n
+        )
         first += n
     if job.update_users:
         for j in range(width // LANES):
@@ -123,25 +149,32 @@ cdef inline double visit_user(
     return log_likelihood
 
 
-cdef inline real sum_of_logarithms(real* chances, const real* weights, int64_t n) noexcept nogil:
+cdef inline real sum_of_logarithms(
+    real* chances, const real* weights, int64_t n
+) noexcept nogil:
     """`chances` has room up to a whole number of vectors."""
     cdef real last_weights[LINE]
     cdef vec logs, sums = splat(0)
     cdef int64_t v, j, whole = n // LANES * LANES
     for j in range(LANES):
-        last_weights[j] = weights[whole + j] if weights != NULL and whole + j < n else <real>0
+        last_weights[j] = (
+            weights[whole + j] if weights != NULL and whole + j < n else <real>0
+        )
     for j in range(n, round_up(n, LANES)):
         chances[j] = 1
     for v in range(round_up(n, LANES) // LANES):
         logs = logarithm(greater(load(chances + v * LANES), splat(<real>1e-30)))
         if weights != NULL:
-            logs = logs * load(weights + v * LANES if v * LANES < whole else last_weights)
+            logs = (
+                logs * load(weights + v * LANES if v * LANES < whole else last_weights)
+            )
         sums = sums + logs
     return total(sums)
 
 
 cdef inline void add_counts(
-    const Job* job, int64_t k, int64_t n, const real* x, real* item_sums, real* own_sums, real* chances, int64_t width
+    const Job* job, int64_t k, int64_t n, const real* x, real* item_sums,
+    real* own_sums, real* chances, int64_t width,
 ) noexcept nogil:
     """Up to four entries from the k-th on."""
     cdef const real* rows[4]
@@ -167,10 +200,11 @@ cdef inline void add_counts(
 
 
 cdef inline void add_ratings(
-    const Job* job, int64_t k, int64_t n, const real* x, real* item_sums, real* own_sums, real* densities,
-    real* chances, int64_t width,
+    const Job* job, int64_t k, int64_t n, const real* x, real* item_sums,
+    real* own_sums, real* densities, real* chances, int64_t width,
 ) noexcept nogil:
-    """Up to GROUP ratings from the k-th on. `chances` gets each one's density under the user's mixture.
+    """Up to GROUP ratings from the k-th on. `chances` gets each one's density under the
+    user's mixture.
 
     Each stage is a loop of its own, whose turns need not wait for each other.
     """
@@ -192,17 +226,29 @@ cdef inline void add_ratings(
         for v in range(width // LANES):
             at = v * LANES
             gap = values[j] - load(item + at)
-            # Beyond eleven deviations all classes count as equally unlikely, and none underflows.
-            part = exponential(greater(load(item + 2 * width + at) - load(item + width + at) * gap * gap, splat(-60)))
+            # Beyond eleven deviations all classes count as equally unlikely, and none
+            # underflows.
+            part = exponential(
+                greater(
+                    load(item + 2 * width + at) - load(item + width + at) * gap * gap,
+                    splat(-60),
+                )
+            )
             store(densities + j * width + at, part)
             mixture = mixture + load(x + at) * part
         mixtures[j] = mixture
     for j in range(n, round_up(n, 4)):
         mixtures[j] = splat(0)
     for j in range(0, n, 4):
-        four_totals(mixtures[j], mixtures[j + 1], mixtures[j + 2], mixtures[j + 3], chances + j)
+        four_totals(
+            mixtures[j], mixtures[j + 1], mixtures[j + 2], mixtures[j + 3], chances + j
+        )
     for j in range(n):
-        shares[j] = (<real>1 if job.weights == NULL else job.weights[k + j]) / chances[j] if chances[j] > 0 else <real>0
+        shares[j] = (
+            (<real>1 if job.weights == NULL else job.weights[k + j]) / chances[j]
+            if chances[j] > 0
+            else <real>0
+        )
     for v in range(width // LANES):
         own = load(own_sums + v * LANES)
         for j in range(n):

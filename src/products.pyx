@@ -1,4 +1,6 @@
-"""Products of a sparse matrix with padded rows of factors, and the residuals of a low-rank matrix on its entries."""
+"""Products of a sparse matrix with padded rows of factors, and the residuals of a
+low-rank matrix on its entries.
+"""
 from time import perf_counter
 
 from cython.parallel cimport prange
@@ -6,14 +8,17 @@ from libc.stdint cimport int32_t, int64_t
 
 from basics cimport block_start, index_address
 from vectors cimport (
-    LANES, LINE, add_four, address, clear, flush_subnormals, four_dots, load, prefetch_row, real, restore_subnormals,
-    splat, store, vec,
+    LANES, LINE, add_four, address, clear, flush_subnormals, four_dots, load,
+    prefetch_row, real, restore_subnormals, splat, store, vec,
 )
 
 cdef enum:
     AHEAD = 16
-    STRIP_LINES = 4  # how many cache lines of a product's row are added up in registers at a time
-    CACHED_BYTES = 1 << 19  # factors up to this size stay in the second-level cache, where prefetching only costs
+    # How many cache lines of a product's row are added up in registers at a time.
+    STRIP_LINES = 4
+    # Factors up to this size stay in the second-level cache, where prefetching only
+    # costs.
+    CACHED_BYTES = 1 << 19
     DISTANT_BYTES = 1 << 24  # and larger ones than this in no cache
     LONG_ROW = 256  # entries
     BATCH = 1024
@@ -37,31 +42,44 @@ cdef struct Job:
     double* squares
 
 
-cdef inline int64_t prefetch_limit(const int32_t[::1] indices, const real[:, ::1] right) noexcept:
-    return indices.shape[0] - AHEAD - 4 if right.shape[0] * right.shape[1] * sizeof(real) > CACHED_BYTES else 0
+cdef inline int64_t prefetch_limit(
+    const int32_t[::1] indices, const real[:, ::1] right
+) noexcept:
+    return (
+        indices.shape[0] - AHEAD - 4
+        if right.shape[0] * right.shape[1] * sizeof(real) > CACHED_BYTES
+        else 0
+    )
 
 
 def multiply(
-    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[:, ::1] right,
-    real[:, ::1] product, int n_threads,
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values,
+    const real[:, ::1] right, real[:, ::1] product, int n_threads,
 ):
     """product = the sparse matrix @ right."""
     cdef bint batched = right.shape[0] * right.shape[1] * sizeof(real) > DISTANT_BYTES
-    cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = (4 if batched else 16) * n_threads, block
+    cdef int64_t n_rows = indptr.shape[0] - 1
+    cdef int64_t n_blocks = (4 if batched else 16) * n_threads
+    cdef int64_t block
     cdef Job job = Job(
-        &indptr[0], index_address(indices), address(values), NULL, NULL, &right[0, 0], NULL, NULL, right.shape[1],
-        prefetch_limit(indices, right), NULL, &product[0, 0], NULL,
+        &indptr[0], index_address(indices), address(values), NULL, NULL, &right[0, 0],
+        NULL, NULL, right.shape[1], prefetch_limit(indices, right), NULL,
+        &product[0, 0], NULL,
     )
     cdef double started = perf_counter()
-    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"
+    ):
         multiply_rows(
-            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks),
-            batched,
+            job, block_start(job.indptr, n_rows, block, n_blocks),
+            block_start(job.indptr, n_rows, block + 1, n_blocks), batched,
         )
     return perf_counter() - started
 
 
-cdef void multiply_rows(Job job, int64_t first, int64_t last, bint batched) noexcept nogil:
+cdef void multiply_rows(
+    Job job, int64_t first, int64_t last, bint batched
+) noexcept nogil:
     cdef int64_t waiting[BATCH]
     cdef int64_t row, n_waiting = 0
     cdef unsigned mode = flush_subnormals()
@@ -77,8 +95,11 @@ cdef void multiply_rows(Job job, int64_t first, int64_t last, bint batched) noex
     restore_subnormals(mode)
 
 
-cdef void multiply_together(const Job* job, const int64_t* rows, int64_t n) noexcept nogil:
-    """Long rows would each stream `right` from memory, so they take it together, a stretch at a time.
+cdef void multiply_together(
+    const Job* job, const int64_t* rows, int64_t n
+) noexcept nogil:
+    """Long rows would each stream `right` from memory, so they take it together, a
+    stretch at a time.
 
     Runs have an even length, so the sums are those of a row that goes alone.
     """
@@ -99,7 +120,9 @@ cdef void multiply_together(const Job* job, const int64_t* rows, int64_t n) noex
             unfinished |= k < last
 
 
-cdef inline void multiply_run(const Job* job, int64_t row, int64_t k, int64_t end) noexcept nogil:
+cdef inline void multiply_run(
+    const Job* job, int64_t row, int64_t k, int64_t end
+) noexcept nogil:
     cdef int64_t lines, column = 0
     while column < job.width:
         lines = min(<int64_t>STRIP_LINES, (job.width - column) // LINE)
@@ -117,7 +140,9 @@ cdef inline void multiply_run(const Job* job, int64_t row, int64_t k, int64_t en
 cdef inline void multiply_strip(
     const Job* job, int64_t row, int64_t k, int64_t end, int64_t column, int64_t width
 ) noexcept nogil:
-    """Add the row's entries from k to `end` to its product, which its first entry starts afresh."""
+    """Add the row's entries from k to `end` to its product, which its first entry
+    starts afresh.
+    """
     cdef vec sums[STRIP_LINES * LINE]
     cdef const real* right = job.right + column
     cdef real* product = job.product + row * job.width + column
@@ -130,38 +155,54 @@ cdef inline void multiply_strip(
         if k < job.prefetch_until:
             prefetch_row(right + job.indices[k + AHEAD] * job.width, width)
             prefetch_row(right + job.indices[k + AHEAD + 1] * job.width, width)
-        a, b = right + job.indices[k] * job.width, right + job.indices[k + 1] * job.width
+        a = right + job.indices[k] * job.width
+        b = right + job.indices[k + 1] * job.width
         for v in range(width // LANES):
-            sums[v] = sums[v] + (job.values[k] * load(a + v * LANES) + job.values[k + 1] * load(b + v * LANES))
+            sums[v] = (
+                sums[v]
+                + (
+                    job.values[k] * load(a + v * LANES)
+                    + job.values[k + 1] * load(b + v * LANES)
+                )
+            )
         k += 2
     for v in range(width // LANES):
         if k < end:
-            sums[v] = sums[v] + job.values[k] * load(right + job.indices[k] * job.width + v * LANES)
+            sums[v] = (
+                sums[v]
+                + job.values[k] * load(right + job.indices[k] * job.width + v * LANES)
+            )
         store(product + v * LANES, sums[v])
 
 
 def residuals(
-    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values, const real[::1] weights,
-    const real[:, ::1] left, const real[:, ::1] right, const real[::1] row_biases, const real[::1] column_biases,
-    real[::1] out, real[:, ::1] product, double[::1] squares, int n_threads,
+    const int64_t[::1] indptr, const int32_t[::1] indices, const real[::1] values,
+    const real[::1] weights, const real[:, ::1] left, const real[:, ::1] right,
+    const real[::1] row_biases, const real[::1] column_biases, real[::1] out,
+    real[:, ::1] product, double[::1] squares, int n_threads,
 ):
-    """With E = weights * (values - biases - left @ right') on the entries: out = E and product = E @ right.
+    """With E = weights * (values - biases - left @ right') on the entries: out = E and
+    product = E @ right.
 
-    `squares` gets each row's weighted sum of squared differences. `weights`, the biases, `out` and `product` may be
-    None.
+    `squares` gets each row's weighted sum of squared differences. `weights`, the
+    biases, `out` and `product` may be None.
     """
     cdef int64_t n_rows = indptr.shape[0] - 1, n_blocks = 16 * n_threads, block
     cdef Job job = Job(
-        &indptr[0], index_address(indices), address(values), address(weights), &left[0, 0], &right[0, 0],
-        address(row_biases), address(column_biases), right.shape[1], prefetch_limit(indices, right),
-        <real*>address(out), NULL, &squares[0],
+        &indptr[0], index_address(indices), address(values), address(weights),
+        &left[0, 0], &right[0, 0], address(row_biases), address(column_biases),
+        right.shape[1], prefetch_limit(indices, right), <real*>address(out), NULL,
+        &squares[0],
     )
     if product is not None:
         job.product = &product[0, 0]
     cdef double started = perf_counter()
-    for block in prange(n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"):
+    for block in prange(
+        n_blocks, nogil=True, num_threads=n_threads, schedule="dynamic"
+    ):
         residual_rows(
-            job, block_start(job.indptr, n_rows, block, n_blocks), block_start(job.indptr, n_rows, block + 1, n_blocks)
+            job, block_start(job.indptr, n_rows, block, n_blocks),
+            block_start(job.indptr, n_rows, block + 1, n_blocks),
         )
     return perf_counter() - started
 
@@ -181,7 +222,9 @@ cdef void residual_rows(Job job, int64_t first, int64_t last) noexcept nogil:
     restore_subnormals(mode)
 
 
-cdef inline void residual_row(const Job* job, int64_t row, int64_t width) noexcept nogil:
+cdef inline void residual_row(
+    const Job* job, int64_t row, int64_t width
+) noexcept nogil:
     cdef int64_t j, k = job.indptr[row], end = job.indptr[row + 1]
     cdef double squares[4]
     for j in range(4):
@@ -197,7 +240,8 @@ cdef inline void residual_row(const Job* job, int64_t row, int64_t width) noexce
 
 
 cdef inline void residual_group(
-    const Job* job, int64_t row, int64_t k, int64_t count, int64_t width, double* squares
+    const Job* job, int64_t row, int64_t k, int64_t count, int64_t width,
+    double* squares,
 ) noexcept nogil:
     """Up to four entries from the k-th on."""
     cdef const real* rows[4]
@@ -214,7 +258,9 @@ cdef inline void residual_group(
         difference = job.values[k + j] - errors[j]
         if job.row_biases != NULL:
             difference -= job.row_biases[row] + job.column_biases[job.indices[k + j]]
-        errors[j] = difference if job.weights == NULL else job.weights[k + j] * difference
+        errors[j] = (
+            difference if job.weights == NULL else job.weights[k + j] * difference
+        )
         squares[j] += errors[j] * difference
     for j in range(count, 4):
         errors[j] = 0

@@ -1,5 +1,6 @@
-# The largest few of many scores. A score and its column are packed into one integer key, so that partitioning needs no
-# branches. Keys order by the score as a float32, which must be positive, and then the smaller column first.
+# The largest few of many scores. A score and its column are packed into one integer
+# key, so that partitioning needs no branches. Keys order by the score as a float32,
+# which must be positive, and then the smaller column first.
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -22,7 +23,9 @@ cdef inline int32_t column_of(uint64_t key) noexcept nogil:
 
 
 cdef inline int64_t partition(uint64_t* keys, int64_t n) noexcept nogil:
-    """Put the keys above a pivot before it and the others after it, and return its place. The keys must differ."""
+    """Put the keys above a pivot before it and the others after it, and return its
+    place. The keys must differ.
+    """
     cdef int64_t a = n // 4, b = n // 2, c = n - 1 - n // 4, k, place = 0
     cdef int64_t median = b if (keys[a] < keys[b]) == (keys[b] < keys[c]) else (
         a if (keys[b] < keys[a]) == (keys[a] < keys[c]) else c
@@ -39,8 +42,12 @@ cdef inline int64_t partition(uint64_t* keys, int64_t n) noexcept nogil:
     return place
 
 
-cdef inline void select_largest(uint64_t* keys, int64_t n, int64_t wanted) noexcept nogil:
-    """Quickselect: move the `wanted` largest keys to the front, with the least of them last."""
+cdef inline void select_largest(
+    uint64_t* keys, int64_t n, int64_t wanted
+) noexcept nogil:
+    """Quickselect: move the `wanted` largest keys to the front, with the least of them
+    last.
+    """
     cdef int64_t place
     while n > 1:
         place = partition(keys, n)
@@ -55,7 +62,9 @@ cdef inline void select_largest(uint64_t* keys, int64_t n, int64_t wanted) noexc
 
 
 cdef inline void sort_descending(uint64_t* keys, int64_t n) noexcept nogil:
-    """Quicksort, down to runs that are short enough to sort by counting the larger keys."""
+    """Quicksort, down to runs that are short enough to sort by counting the larger
+    keys.
+    """
     cdef uint64_t* starts[64]
     cdef int64_t lengths[64]
     cdef uint64_t run[16]

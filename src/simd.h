@@ -1,7 +1,9 @@
-/* Vector primitives. The build defines MCFAST_REAL (float or double) and picks the instruction set by its flags.
+/* Vector primitives. The build defines MCFAST_REAL (float or double) and picks the
+ * instruction set by its flags.
  *
- * A `vec` holds LANES values of type `real` and takes +, -, * and /, also with a scalar on one side. Without GCC's
- * vector extensions (under MSVC, or with -DHAS_VECTORS=0) it is a single value, and the same kernels still compile. */
+ * A `vec` holds LANES values of type `real` and takes +, -, * and /, also with a scalar
+ * on one side. Without GCC's vector extensions (under MSVC, or with -DHAS_VECTORS=0) it
+ * is a single value, and the same kernels still compile. */
 #ifndef MCFAST_SIMD_H
 #define MCFAST_SIMD_H
 
@@ -19,7 +21,8 @@
 
 typedef MCFAST_REAL real;
 
-/* Kernels pass sizes to inline functions as constants to have their loops unrolled, so "inline" must be an order. */
+/* Kernels pass sizes to inline functions as constants to have their loops unrolled, so
+ * "inline" must be an order. */
 #undef CYTHON_INLINE
 #ifdef _MSC_VER
 #define CYTHON_INLINE __forceinline
@@ -46,13 +49,15 @@ typedef MCFAST_REAL real;
 
 #define LANES (VEC_BYTES / BY_PRECISION(4, 8))
 #define LINE BY_PRECISION(16, 8)             /* values in a cache line */
-#define TILE_ROWS (VEC_BYTES == 64 ? 8 : 4)  /* a tile of this many rows by two vectors fits the registers */
+/* A tile of this many rows by two vectors fits the registers. */
+#define TILE_ROWS (VEC_BYTES == 64 ? 8 : 4)
 #define EPSILON BY_PRECISION(1.1920929e-7f, 2.220446049250313e-16)
 #define root BY_PRECISION(sqrtf, sqrt)
 
 #if HAS_VECTORS
 typedef real vec __attribute__((vector_size(VEC_BYTES)));
-typedef real unaligned_vec __attribute__((vector_size(VEC_BYTES), aligned(sizeof(real))));
+typedef real unaligned_vec
+    __attribute__((vector_size(VEC_BYTES), aligned(sizeof(real))));
 #else
 typedef real vec, unaligned_vec;
 #endif
@@ -76,11 +81,16 @@ PRIMITIVE vec ones_after(int lane) {
 PRIMITIVE unsigned lanes_above(vec a, vec b) {
     return BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_GT_OQ);
 }
-#define HALVED(a) BY_PRECISION(_mm512_castps512_ps256(a) + _mm512_extractf32x8_ps(a, 1), \
-                               _mm512_castpd512_pd256(a) + _mm512_extractf64x4_pd(a, 1))
+#define HALVED(a) \
+    BY_PRECISION( \
+        _mm512_castps512_ps256(a) + _mm512_extractf32x8_ps(a, 1), \
+        _mm512_castpd512_pd256(a) + _mm512_extractf64x4_pd(a, 1) \
+    )
 #else
 #define NATIVE(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
-PRIMITIVE unsigned lanes_above(vec a, vec b) { return NATIVE(movemask)(NATIVE(cmp)(a, b, _CMP_GT_OQ)); }
+PRIMITIVE unsigned lanes_above(vec a, vec b) {
+    return NATIVE(movemask)(NATIVE(cmp)(a, b, _CMP_GT_OQ));
+}
 #define HALVED(a) (a)
 #endif
 
@@ -97,8 +107,12 @@ PRIMITIVE real total(vec a) {
     return _mm_cvtss_f32(two + _mm_movehdup_ps(two));
 }
 PRIMITIVE void four_totals(vec a, vec b, vec c, vec d, real *totals) {
-    vec ab = NATIVE(unpacklo)(a, b) + NATIVE(unpackhi)(a, b), cd = NATIVE(unpacklo)(c, d) + NATIVE(unpackhi)(c, d);
-    _mm_storeu_ps(totals, four_lanes(NATIVE(shuffle)(ab, cd, 0x44) + NATIVE(shuffle)(ab, cd, 0xEE)));
+    vec ab = NATIVE(unpacklo)(a, b) + NATIVE(unpackhi)(a, b),
+        cd = NATIVE(unpacklo)(c, d) + NATIVE(unpackhi)(c, d);
+    _mm_storeu_ps(
+        totals,
+        four_lanes(NATIVE(shuffle)(ab, cd, 0x44) + NATIVE(shuffle)(ab, cd, 0xEE))
+    );
 }
 #else
 PRIMITIVE __m128d two_lanes(vec a) {
@@ -108,17 +122,33 @@ PRIMITIVE __m128d two_lanes(vec a) {
 PRIMITIVE real total(vec a) { __m128d two = two_lanes(a); return two[0] + two[1]; }
 PRIMITIVE void four_totals(vec a, vec b, vec c, vec d, real *totals) {
     _mm_storeu_pd(totals, two_lanes(NATIVE(unpacklo)(a, b) + NATIVE(unpackhi)(a, b)));
-    _mm_storeu_pd(totals + 2, two_lanes(NATIVE(unpacklo)(c, d) + NATIVE(unpackhi)(c, d)));
+    _mm_storeu_pd(
+        totals + 2, two_lanes(NATIVE(unpacklo)(c, d) + NATIVE(unpackhi)(c, d))
+    );
 }
 #endif
 
 #else /* the portable form */
 
 #define EACH_LANE(statement) \
-    real x[LANES], y[LANES]; store(x, a); store(y, b); for (int k = 0; k < LANES; k++) statement
-PRIMITIVE vec lesser(vec a, vec b) { EACH_LANE(x[k] = x[k] < y[k] ? x[k] : y[k]); return load(x); }
-PRIMITIVE vec greater(vec a, vec b) { EACH_LANE(x[k] = x[k] > y[k] ? x[k] : y[k]); return load(x); }
-PRIMITIVE unsigned lanes_above(vec a, vec b) { unsigned bits = 0; EACH_LANE(bits |= (x[k] > y[k]) << k); return bits; }
+    real x[LANES], y[LANES]; \
+    store(x, a); \
+    store(y, b); \
+    for (int k = 0; k < LANES; k++) \
+    statement
+PRIMITIVE vec lesser(vec a, vec b) {
+    EACH_LANE(x[k] = x[k] < y[k] ? x[k] : y[k]);
+    return load(x);
+}
+PRIMITIVE vec greater(vec a, vec b) {
+    EACH_LANE(x[k] = x[k] > y[k] ? x[k] : y[k]);
+    return load(x);
+}
+PRIMITIVE unsigned lanes_above(vec a, vec b) {
+    unsigned bits = 0;
+    EACH_LANE(bits |= (x[k] > y[k]) << k);
+    return bits;
+}
 PRIMITIVE real total(vec a) {
     real x[LANES];
     store(x, a);
@@ -127,7 +157,8 @@ PRIMITIVE real total(vec a) {
     return x[0];
 }
 PRIMITIVE void four_totals(vec a, vec b, vec c, vec d, real *totals) {
-    totals[0] = total(a), totals[1] = total(b), totals[2] = total(c), totals[3] = total(d);
+    totals[0] = total(a), totals[1] = total(b), totals[2] = total(c),
+    totals[3] = total(d);
 }
 
 #endif
@@ -135,9 +166,13 @@ PRIMITIVE void four_totals(vec a, vec b, vec c, vec d, real *totals) {
 /* LANES signed bytes as a `vec`. Compilers widen a plain loop in three slow steps. */
 PRIMITIVE vec load_bytes(const int8_t *from) {
 #if defined(MCFAST_FLOAT32) && VEC_BYTES == 64
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)));
+    return _mm512_cvtepi32_ps(
+        _mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from))
+    );
 #elif defined(MCFAST_FLOAT32) && VEC_BYTES == 32
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+    return _mm256_cvtepi32_ps(
+        _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from))
+    );
 #else
     real lanes[LANES];
     for (int k = 0; k < LANES; k++) lanes[k] = from[k];
@@ -145,10 +180,15 @@ PRIMITIVE vec load_bytes(const int8_t *from) {
 #endif
 }
 
-/* Factors that a penalty drives to zero pass through the subnormal numbers, where x86 is up to 100 times slower. */
+/* Factors that a penalty drives to zero pass through the subnormal numbers, where x86
+ * is up to 100 times slower. */
 #if defined(__x86_64__) || defined(_M_X64)
 #include <xmmintrin.h>
-PRIMITIVE unsigned flush_subnormals(void) { unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040); return mode; }
+PRIMITIVE unsigned flush_subnormals(void) {
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | 0x8040);
+    return mode;
+}
 PRIMITIVE void restore_subnormals(unsigned mode) { _mm_setcsr(mode); }
 #else
 PRIMITIVE unsigned flush_subnormals(void) { return 0; }

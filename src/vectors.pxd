@@ -1,12 +1,14 @@
-# The primitives of simd.h, and operations on rows of factors. A row is padded with zeros to `width` values, a whole
-# number of cache lines. Inline functions are always inlined: pass a constant and their loops unroll.
+# The primitives of simd.h, and operations on rows of factors. A row is padded with
+# zeros to `width` values, a whole number of cache lines. Inline functions are always
+# inlined: pass a constant and their loops unroll.
 from libc.stdint cimport int8_t, int64_t
 
 from basics cimport prefetch
 
 
 cdef extern from "simd.h" nogil:
-    # Cython needs only to know that these are numbers; C decides which. Cast literals (<real>0.5) to stay in float32.
+    # Cython needs only to know that these are numbers; C decides which. Cast literals
+    # (<real>0.5) to stay in float32.
     ctypedef double real
     ctypedef long double vec
     enum:
@@ -53,13 +55,20 @@ cdef inline real dot(const real* x, const real* y, int64_t width) noexcept nogil
     return total(products(x, y, width))
 
 
-cdef inline void add_multiple(real* target, real multiple, const real* source, int64_t width) noexcept nogil:
+cdef inline void add_multiple(
+    real* target, real multiple, const real* source, int64_t width
+) noexcept nogil:
     cdef int64_t k
     for k in range(width // LANES):
-        store(target + k * LANES, load(target + k * LANES) + multiple * load(source + k * LANES))
+        store(
+            target + k * LANES,
+            load(target + k * LANES) + multiple * load(source + k * LANES),
+        )
 
 
-cdef inline void set_multiple(real* target, real multiple, const real* source, int64_t width) noexcept nogil:
+cdef inline void set_multiple(
+    real* target, real multiple, const real* source, int64_t width
+) noexcept nogil:
     cdef int64_t k
     for k in range(width // LANES):
         store(target + k * LANES, multiple * load(source + k * LANES))
@@ -77,10 +86,17 @@ cdef inline void prefetch_row(const real* row, int64_t width) noexcept nogil:
         prefetch(row + line * LINE)
 
 
-cdef inline void four_dots(const real* x, const real** rows, int64_t width, real* dots) noexcept nogil:
-    """The dot products of x with four rows, whose horizontal sums share their shuffles."""
+cdef inline void four_dots(
+    const real* x, const real** rows, int64_t width, real* dots
+) noexcept nogil:
+    """The dot products of x with four rows, whose horizontal sums share
+    their shuffles.
+    """
     cdef vec piece = load(x)
-    cdef vec a = piece * load(rows[0]), b = piece * load(rows[1]), c = piece * load(rows[2]), d = piece * load(rows[3])
+    cdef vec a = piece * load(rows[0])
+    cdef vec b = piece * load(rows[1])
+    cdef vec c = piece * load(rows[2])
+    cdef vec d = piece * load(rows[3])
     cdef int64_t k
     for k in range(1, width // LANES):
         piece = load(x + k * LANES)
@@ -91,7 +107,9 @@ cdef inline void four_dots(const real* x, const real** rows, int64_t width, real
     four_totals(a, b, c, d, dots)
 
 
-cdef inline void add_four(real* target, const real* multiples, const real** rows, int64_t width) noexcept nogil:
+cdef inline void add_four(
+    real* target, const real* multiples, const real** rows, int64_t width
+) noexcept nogil:
     """target += the sum of multiples[j] * rows[j] over four rows."""
     cdef real a = multiples[0], b = multiples[1], c = multiples[2], d = multiples[3]
     cdef int64_t k, at
@@ -99,21 +117,33 @@ cdef inline void add_four(real* target, const real* multiples, const real** rows
         at = k * LANES
         store(
             target + at,
-            (a * load(rows[0] + at) + b * load(rows[1] + at) + c * load(rows[2] + at) + d * load(rows[3] + at))
+            (
+                a * load(rows[0] + at)
+                + b * load(rows[1] + at)
+                + c * load(rows[2] + at)
+                + d * load(rows[3] + at)
+            )
             + load(target + at),
         )
 
 
 cdef inline void multiply_tile(
-    int n_rows, int n_vectors, const real* left, int64_t left_row_step, int64_t left_depth_step,
-    const real* right, int64_t right_depth_step, int64_t depth, vec* sums,
+    int n_rows, int n_vectors, const real* left, int64_t left_row_step,
+    int64_t left_depth_step, const real* right, int64_t right_depth_step, int64_t depth,
+    vec* sums,
 ) noexcept nogil:
-    """A small matrix product held in registers: sums[r * n_vectors + v] += sum over d of left[r, d] * right[d, v]."""
+    """A small matrix product held in registers: sums[r * n_vectors + v] += sum over d
+    of left[r, d] * right[d, v].
+    """
     cdef int64_t d
     cdef int r, v
     for d in range(depth):
         for r in range(n_rows):
             for v in range(n_vectors):
-                sums[r * n_vectors + v] = sums[r * n_vectors + v] + (
-                    left[r * left_row_step + d * left_depth_step] * load(right + d * right_depth_step + v * LANES)
+                sums[r * n_vectors + v] = (
+                    sums[r * n_vectors + v]
+                    + (
+                        left[r * left_row_step + d * left_depth_step]
+                        * load(right + d * right_depth_step + v * LANES)
+                    )
                 )

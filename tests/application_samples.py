@@ -30,32 +30,55 @@ def ncaa_results(seasons=(2015,), n=600, seed=0, days=(0, 130)):
     margin = lead + HOME_ADVANTAGE * home + rng.normal(0, MARGIN_NOISE, n)
     won, losing_score = margin > 0, rng.integers(55, 70, n)
     gap = np.maximum(np.rint(abs(margin)), 1).astype(int)
-    return pd.DataFrame({
-        "Season": np.repeat(seasons, n // len(seasons)), "DayNum": rng.integers(*days, n),
-        "WTeamID": 1101 + np.where(won, *teams.T), "WScore": losing_score + gap,
-        "LTeamID": 1101 + np.where(won, *teams.T[::-1]), "LScore": losing_score,
-        "WLoc": np.array(list("ANH"))[np.where(won, home, -home).astype(int) + 1],
-        **{side + name: rng.integers(low, low + 5, n) for side in "WL" for name, low in (("FTM", 0), ("FTA", 4))},
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "Season": np.repeat(seasons, n // len(seasons)),
+            "DayNum": rng.integers(*days, n),
+            "WTeamID": 1101 + np.where(won, *teams.T),
+            "WScore": losing_score + gap,
+            "LTeamID": 1101 + np.where(won, *teams.T[::-1]),
+            "LScore": losing_score,
+            "WLoc": np.array(list("ANH"))[np.where(won, home, -home).astype(int) + 1],
+            **{
+                side + name: rng.integers(low, low + 5, n)
+                for side in "WL"
+                for name, low in (("FTM", 0), ("FTA", 4))
+            },
+        }
+    )
 
 
 def invoices(n=6000, seed=0):
-    """Lines in Online Retail's layout. Customers buy within one of eight ranges, which the descriptions name."""
+    """Lines in Online Retail's layout. Customers buy within one of eight ranges, which
+    the descriptions name.
+    """
     rng = np.random.default_rng(seed)
     customers = rng.integers(240, size=n)
     products = customers % 8 + 8 * rng.integers(50, size=n)
-    dates = pd.Timestamp("2011-01-01") + pd.to_timedelta(rng.integers(12, size=n) * 25, "D")
-    return pd.DataFrame({
-        "InvoiceNo": np.arange(n), "StockCode": 10000 + products,
-        "Description": [f"range{k % 8} size{k % 7}" for k in products],
-        "Quantity": rng.choice([-2, 2, 6], n, p=[0.05, 0.5, 0.45]), "InvoiceDate": dates, "UnitPrice": 2.5,
-        "CustomerID": pd.Series(12000 + customers, dtype="Int64").mask(rng.random(n) < 0.1),
-    })  # fmt: skip
+    dates = pd.Timestamp("2011-01-01") + pd.to_timedelta(
+        rng.integers(12, size=n) * 25, "D"
+    )
+    return pd.DataFrame(
+        {
+            "InvoiceNo": np.arange(n),
+            "StockCode": 10000 + products,
+            "Description": [f"range{k % 8} size{k % 7}" for k in products],
+            "Quantity": rng.choice([-2, 2, 6], n, p=[0.05, 0.5, 0.45]),
+            "InvoiceDate": dates,
+            "UnitPrice": 2.5,
+            "CustomerID": pd.Series(12000 + customers, dtype="Int64").mask(
+                rng.random(n) < 0.1
+            ),
+        }
+    )
 
 
 def labelled_network():
     links, rows, columns = network()
-    drugs, diseases = [f"drug {k}" for k in range(len(rows))], [f"0{k}" for k in range(len(columns))]
+    drugs, diseases = (
+        [f"drug {k}" for k in range(len(rows))],
+        [f"0{k}" for k in range(len(columns))],
+    )
     return (
         pd.DataFrame(links, drugs, diseases),
         pd.DataFrame(rows, drugs, drugs),

@@ -10,15 +10,27 @@ from mcfast import Ratings
 def low_rank(shape=(60, 40), rank=3, density=0.5, noise=0.0, seed=0):
     """Return (the whole matrix, the same with noise and NaN in the gaps)."""
     rng = np.random.default_rng(seed)
-    whole = rng.standard_normal((shape[0], rank)) @ rng.standard_normal((rank, shape[1])) / np.sqrt(rank)
-    return whole, np.where(rng.random(shape) < density, whole + noise * rng.standard_normal(shape), np.nan)
+    whole = (
+        rng.standard_normal((shape[0], rank))
+        @ rng.standard_normal((rank, shape[1]))
+        / np.sqrt(rank)
+    )
+    return whole, np.where(
+        rng.random(shape) < density, whole + noise * rng.standard_normal(shape), np.nan
+    )
 
 
 def star_triples(shape=(120, 60), density=0.4, seed=0):
-    """(users, items, stars from 1 to 5) with biases and two factors, in random order."""
+    """(users, items, stars from 1 to 5) with biases and two factors, in
+    random order.
+    """
     rng = np.random.default_rng(seed)
     _, observed = low_rank(shape, 2, density, noise=0.3, seed=seed)
-    observed += 3 + 0.4 * rng.standard_normal((shape[0], 1)) + 0.4 * rng.standard_normal(shape[1])
+    observed += (
+        3
+        + 0.4 * rng.standard_normal((shape[0], 1))
+        + 0.4 * rng.standard_normal(shape[1])
+    )
     users, items = rng.permutation(np.argwhere(~np.isnan(observed))).T
     return users, items, np.clip(np.rint(observed[users, items]), 1, 5)
 
@@ -27,7 +39,9 @@ def count_triples(shape=(120, 60), seed=0):
     """(users, items, counts): each user keeps mostly to one of four groups of items."""
     rng = np.random.default_rng(seed)
     same_group = np.arange(shape[0])[:, None] % 4 == np.arange(shape[1]) % 4
-    users, items = rng.permutation(np.argwhere(rng.random(shape) < np.where(same_group, 0.7, 0.02))).T
+    users, items = rng.permutation(
+        np.argwhere(rng.random(shape) < np.where(same_group, 0.7, 0.02))
+    ).T
     return users, items, rng.geometric(0.3, len(users)).astype(float)
 
 
@@ -40,26 +54,44 @@ def plays(**options):
 
 
 def star_frame(**options):
-    return pd.DataFrame(dict(zip(("user", "item", "rating"), star_triples(**options), strict=True)))
+    return pd.DataFrame(
+        dict(zip(("user", "item", "rating"), star_triples(**options), strict=True))
+    )
 
 
 def play_frame():
-    return pd.DataFrame(dict(zip(("user", "item", "plays"), count_triples(), strict=True)))
+    return pd.DataFrame(
+        dict(zip(("user", "item", "plays"), count_triples(), strict=True))
+    )
 
 
 def very_sparse_stars(shape, n_draws, skew):
-    """A sparse matrix of biases and noise alone, with a few ratings in most rows and columns, and none in many."""
+    """A sparse matrix of biases and noise alone, with a few ratings in most rows and
+    columns, and none in many.
+    """
     rng = np.random.default_rng(0)
-    users, items = np.unique((rng.random((n_draws, 2)) ** skew * shape).astype(int), axis=0).T
-    values = 7 + rng.normal(size=shape[0])[users] + rng.normal(size=shape[1])[items] + rng.normal(size=len(users))
+    users, items = np.unique(
+        (rng.random((n_draws, 2)) ** skew * shape).astype(int), axis=0
+    ).T
+    values = (
+        7
+        + rng.normal(size=shape[0])[users]
+        + rng.normal(size=shape[1])[items]
+        + rng.normal(size=len(users))
+    )
     return scipy.sparse.coo_array((values, (users, items)), shape=shape)
 
 
 def tastes():
-    """Each user rates one of four genres, and a few acclaimed films; half of a genre's fans dislike half of it."""
+    """Each user rates one of four genres, and a few acclaimed films; half of a genre's
+    fans dislike half of it.
+    """
     rng = np.random.default_rng(0)
     users = rng.integers(600, size=14_000)
-    acclaimed, of_genre = 400 + rng.integers(20, size=len(users)), users % 4 + 4 * rng.integers(100, size=len(users))
+    acclaimed, of_genre = (
+        400 + rng.integers(20, size=len(users)),
+        users % 4 + 4 * rng.integers(100, size=len(users)),
+    )
     items = np.where(rng.random(len(users)) < 0.05, acclaimed, of_genre)
     frame = pd.DataFrame({"user": users, "item": items}).drop_duplicates()
     stars = np.where(is_disliked(frame), 1, 4) + rng.integers(2, size=len(frame))

@@ -22,23 +22,35 @@ def test_a_link_and_a_private_mode_are_kept(tmp_path):
     (link := tmp_path / "link").symlink_to(target)
     with atomic_write(link) as stream:
         stream.write(b"new")
-    assert (link.is_symlink(), target.read_bytes(), stat.S_IMODE(target.stat().st_mode)) == (True, b"new", 0o600)
+    assert (
+        link.is_symlink(),
+        target.read_bytes(),
+        stat.S_IMODE(target.stat().st_mode),
+    ) == (True, b"new", 0o600)
 
 
 def test_a_missing_folder_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="its folder does not exist"), atomic_write(tmp_path / "no" / "file"):
+    with (
+        pytest.raises(FileNotFoundError, match="its folder does not exist"),
+        atomic_write(tmp_path / "no" / "file"),
+    ):
         pass
 
 
 def test_a_read_only_file_is_not_replaced(tmp_path):
     (target := tmp_path / "target").write_bytes(b"old")
     target.chmod(0o444)
-    with pytest.raises(PermissionError, match="read-only"), atomic_write(target) as stream:
+    with (
+        pytest.raises(PermissionError, match="read-only"),
+        atomic_write(target) as stream,
+    ):
         stream.write(b"new")
     assert (target.read_bytes(), list(tmp_path.iterdir())) == (b"old", [target])
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root may give a file away")
+@pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="only root may give a file away"
+)
 def test_the_owner_is_kept(tmp_path):
     (target := tmp_path / "target").touch()
     os.chown(target, 1234, 5678)

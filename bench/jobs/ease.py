@@ -1,7 +1,8 @@
 """EASE.
 
-Both libraries fit the 0/1 matrix of the training pairs with a penalty of 300, irspack with two BLAS threads.
-The weights are compared on the first 100 items. The data sets are MovieLens 1M and those of
+Both libraries fit the 0/1 matrix of the training pairs with a penalty of 300, irspack
+with two BLAS threads. The weights are compared on the first 100 items. The data sets
+are MovieLens 1M and those of
 [the models of counts](counts.md).
 """
 
@@ -26,8 +27,12 @@ def fit_ease(split: Split, reg: float | str, weights: str) -> Result:
 
 
 def beside_irspack(name: str, split: Path) -> Iterator[Row]:
-    our_file, their_file = (data.CACHE / f"ease-weights-{who}.npy" for who in ("mcfast", "irspack"))
-    peer = Peer("irspack.ease", split, blas_threads=THREADS, reg=300, weights=their_file).best_of()
+    our_file, their_file = (
+        data.CACHE / f"ease-weights-{who}.npy" for who in ("mcfast", "irspack")
+    )
+    peer = Peer(
+        "irspack.ease", split, blas_threads=THREADS, reg=300, weights=their_file
+    ).best_of()
     auto = Ours(fit_ease, split, weights=our_file, reg="auto").best_of()
     for isa in instruction_sets():
         ours = Ours(fit_ease, split, weights=our_file, reg=300).best_of()

@@ -1,13 +1,15 @@
 """Events in time.
 
-`mcfast.fit` with no arguments. Its settings were chosen on the periods before those that are tested here. Lists are of
-ten among all items, only users with a history are scored, and an item that the model has not met is a miss.
+`mcfast.fit` with no arguments. Its settings were chosen on the periods before those
+that are tested here. Lists are of ten among all items, only users with a history are
+scored, and an item that the model has not met is a miss.
 
-Amazon Beauty (McAuley et al., 2015, as prepared for S3-Rec) tests each user's last item. The retail events (Chen, Sain
-and Guo, 2012) are one for each customer, product and day, from lines with a customer, a positive quantity and a code
-that starts with five digits; November 2011 is tested. MovieTweetings (Dooms, De Pessemier and Martens, 2013) is read
-as clicks, and its last tenth is tested. The cost of times is the best of two fits with them over the best of two
-without.
+Amazon Beauty (McAuley et al., 2015, as prepared for S3-Rec) tests each user's last
+item. The retail events (Chen, Sain and Guo, 2012) are one for each customer, product
+and day, from lines with a customer, a positive quantity and a code that starts with
+five digits; November 2011 is tested. MovieTweetings (Dooms, De Pessemier and Martens,
+2013) is read as clicks, and its last tenth is tested. The cost of times is the best of
+two fits with them over the best of two without.
 """
 
 from collections.abc import Iterator
@@ -34,8 +36,14 @@ def beauty() -> tuple[pd.DataFrame, pd.DataFrame]:
 def purchases() -> tuple[pd.DataFrame, pd.DataFrame]:
     """The retail events, and each product's description."""
     file = data.data_file("online-retail/invoices.csv*")
-    lines = pd.read_csv(file, dtype={"InvoiceNo": str, "StockCode": str}, parse_dates=["InvoiceDate"])
-    lines = lines[lines["CustomerID"].notna() & (lines["Quantity"] > 0) & lines["StockCode"].str.match(r"\d{5}")]
+    lines = pd.read_csv(
+        file, dtype={"InvoiceNo": str, "StockCode": str}, parse_dates=["InvoiceDate"]
+    )
+    lines = lines[
+        lines["CustomerID"].notna()
+        & (lines["Quantity"] > 0)
+        & lines["StockCode"].str.match(r"\d{5}")
+    ]
     users, days = lines["CustomerID"].astype(int), lines["InvoiceDate"].dt.floor("D")
     events = pd.DataFrame({"user": users, "item": lines["StockCode"], "time": days})
     return events.drop_duplicates(), lines.groupby("StockCode")[["Description"]].first()
@@ -43,41 +51,75 @@ def purchases() -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def retail() -> tuple[pd.DataFrame, pd.DataFrame]:
     events, _ = purchases()
-    return events[events["time"] < "2011-11-01"], events[events["time"].between("2011-11-01", "2011-11-30")]
+    return events[events["time"] < "2011-11-01"], events[
+        events["time"].between("2011-11-01", "2011-11-30")
+    ]
 
 
 def movietweetings() -> tuple[pd.DataFrame, pd.DataFrame]:
-    events = mcfast.read_ratings(data.data_file("movietweetings-100k/ratings.dat*")).to_frame().drop(columns="value")
+    events = (
+        mcfast.read_ratings(data.data_file("movietweetings-100k/ratings.dat*"))
+        .to_frame()
+        .drop(columns="value")
+    )
     is_late = events["time"] >= events["time"].quantile(0.9)
     return events[~is_late], events[is_late]
 
 
-def measured(model: mcfast.Model, train: pd.DataFrame, test: pd.DataFrame, repeats: bool = False) -> dict[str, float]:
+def measured(
+    model: mcfast.Model, train: pd.DataFrame, test: pd.DataFrame, repeats: bool = False
+) -> dict[str, float]:
     wanted = test.loc[test["user"].isin(train["user"]), PAIR].drop_duplicates()
     if not repeats:
-        wanted = wanted[~pd.MultiIndex.from_frame(wanted).isin(pd.MultiIndex.from_frame(train[PAIR]))]
-    return list_quality(model.recommend(np.unique(wanted["user"]), exclude_seen=not repeats), wanted)
+        wanted = wanted[
+            ~pd.MultiIndex.from_frame(wanted).isin(
+                pd.MultiIndex.from_frame(train[PAIR])
+            )
+        ]
+    return list_quality(
+        model.recommend(np.unique(wanted["user"]), exclude_seen=not repeats), wanted
+    )
 
 
 def list_quality(lists: pd.DataFrame, wanted: pd.DataFrame) -> dict[str, float]:
-    """Recall and NDCG of lists of ten, over the users of the distinct `wanted` pairs."""
+    """Recall and NDCG of lists of ten, over the users of the distinct
+    `wanted` pairs.
+    """
     hits, sizes = lists.merge(wanted, on=PAIR), wanted.groupby("user").size()
-    found = hits.assign(gain=1 / np.log2(1 + hits["rank"])).groupby("user")["gain"].agg(["size", "sum"])
-    found, ideal = found.reindex(sizes.index, fill_value=0), np.cumsum(1 / np.log2(np.arange(2, 12)))
-    return {"recall": (found["size"] / sizes).mean(), "ndcg": (found["sum"] / ideal[sizes.clip(upper=10) - 1]).mean()}
+    found = (
+        hits.assign(gain=1 / np.log2(1 + hits["rank"]))
+        .groupby("user")["gain"]
+        .agg(["size", "sum"])
+    )
+    found, ideal = (
+        found.reindex(sizes.index, fill_value=0),
+        np.cumsum(1 / np.log2(np.arange(2, 12))),
+    )
+    return {
+        "recall": (found["size"] / sizes).mean(),
+        "ndcg": (found["sum"] / ideal[sizes.clip(upper=10) - 1]).mean(),
+    }
 
 
 def with_and_without(_: None, name: str) -> Result:
-    train, test = {"beauty": beauty, "retail": retail, "movietweetings": movietweetings}[name]()
+    train, test = {
+        "beauty": beauty,
+        "retail": retail,
+        "movietweetings": movietweetings,
+    }[name]()
     mcfast.fit(train[:2000])
     (timed, seconds), (plain, plain_seconds) = (
         best_time(lambda it=it: mcfast.fit(it), 2) for it in (train, train[PAIR])
     )
     noise = train.assign(time=1.5e9 + 3e7 * np.random.default_rng(0).random(len(train)))
-    with_noise, without = (measured(it, train, test)["ndcg"] for it in (mcfast.fit(noise), plain))
+    with_noise, without = (
+        measured(it, train, test)["ndcg"] for it in (mcfast.fit(noise), plain)
+    )
     return {
         "new": measured(timed, train, test),
-        "repeats": measured(timed, train, test, repeats=True) if name == "retail" else None,
+        "repeats": measured(timed, train, test, repeats=True)
+        if name == "retail"
+        else None,
         "plain": measured(plain, train, test),
         "times": [seconds, plain_seconds],
         "cost_of_noise": 1 - with_noise / without,
@@ -89,13 +131,19 @@ def rows_for(name: str, what: str, **targets: float) -> Iterator[Row]:
     for measure, label in (("recall", "Recall@10"), ("ndcg", "NDCG@10")):
         if measure in targets:
             row = at_least(f"{label}, {what}", result["new"][measure], targets[measure])
-            yield row._replace(peer="Without times", peer_figure=f"{result['plain'][measure]:.4f}")
+            yield row._replace(
+                peer="Without times", peer_figure=f"{result['plain'][measure]:.4f}"
+            )
     if "repeats" in targets:
-        yield at_least("NDCG@10 with repeats", result["repeats"]["ndcg"], targets["repeats"])
+        yield at_least(
+            "NDCG@10 with repeats", result["repeats"]["ndcg"], targets["repeats"]
+        )
     seconds, plain = result["times"]
     row = at_most("A fit with times over one without", seconds / plain, 1.5, "{:.2f}x")
     yield row._replace(peer="Without times", peer_figure=f"{plain:.2f} s")
-    yield at_most("NDCG lost to times that are noise", result["cost_of_noise"], 0.01, "{:.1%}")
+    yield at_most(
+        "NDCG lost to times that are noise", result["cost_of_noise"], 0.01, "{:.1%}"
+    )
 
 
 @job
@@ -107,7 +155,9 @@ def time_next_item() -> Iterator[Row]:
 @job
 def time_retail() -> Iterator[Row]:
     """A shop's next month."""
-    yield from rows_for("retail", "retail, products new to the customer", ndcg=0.145, repeats=0.340)
+    yield from rows_for(
+        "retail", "retail, products new to the customer", ndcg=0.145, repeats=0.340
+    )
 
 
 @job

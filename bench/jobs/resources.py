@@ -1,7 +1,8 @@
 """Memory, busy cores and instruction sets.
 
-All on the large matrix, at rank 32. Memory is the growth of the peak resident set from the caller's three arrays to
-the fitted model, less the factors, at otherwise default settings. It includes `Ratings` and every sorted copy.
+All on the large matrix, at rank 32. Memory is the growth of the peak resident set from
+the caller's three arrays to the fitted model, less the factors, at otherwise default
+settings. It includes `Ratings` and every sorted copy.
 """
 
 import os
@@ -29,20 +30,29 @@ SWEEPS = [
 
 def fit_memory(split: Split, model: str, rank: int) -> Result:
     tasks.warm_up(split, model, rank=rank)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
+    # Resets the peak to the present size.
+    Path("/proc/self/clear_refs").write_text("5")
     before = tasks.peak_bytes()
     fitted = tasks.fit_arrays(split.train, model, rank=rank)
-    grown = tasks.peak_bytes() - before - fitted.user_factors_.nbytes - fitted.item_factors_.nbytes
+    grown = (
+        tasks.peak_bytes()
+        - before
+        - fitted.user_factors_.nbytes
+        - fitted.item_factors_.nbytes
+    )
     return {"bytes": grown / len(split.train.values)}
 
 
 def sweep(parameters: dict[str, Any], sweeps: int) -> Result:
-    return Ours(tasks.fit, data.large(), tol=0, **{"rank": 32} | parameters).sweep(1, sweeps, repeats=2)
+    return Ours(tasks.fit, data.large(), tol=0, **{"rank": 32} | parameters).sweep(
+        1, sweeps, repeats=2
+    )
 
 
 @contextmanager
 def one_core_busy() -> Iterator[None]:
-    spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"  # Ends by itself if the benchmark is killed.
+    # Ends by itself if the benchmark is killed.
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"
     with subprocess.Popen([sys.executable, "-c", spin]) as spinner:
         try:
             yield
@@ -55,7 +65,9 @@ def memory() -> Iterator[Row]:
     """Peak bytes a rating of default ALS and SGD fits."""
     for model in ("ALS", "SGD"):
         result = Ours(fit_memory, data.large(), model=model, rank=32).best_of()
-        yield at_most(f"Peak memory of `{model}`", result["bytes"], 32, "{:.1f} bytes a rating")
+        yield at_most(
+            f"Peak memory of `{model}`", result["bytes"], 32, "{:.1f} bytes a rating"
+        )
 
 
 @job
@@ -73,7 +85,10 @@ def instruction_sets() -> Iterator[Row]:
     """Sweeps on each instruction set that this processor and build have."""
     from mcfast._kernels.machine import USABLE_ISAS
 
-    for what, parameters, sweeps in [*SWEEPS, ("`BayesianMF` sweep, rank 31", {"model": "bayesianmf", "rank": 31}, 5)]:
+    for what, parameters, sweeps in [
+        *SWEEPS,
+        ("`BayesianMF` sweep, rank 31", {"model": "bayesianmf", "rank": 31}, 5),
+    ]:
         figures = []
         for isa in USABLE_ISAS:
             with mock.patch.dict(os.environ, MCFAST_ISA=isa):

@@ -1,12 +1,14 @@
 """Sizes and shapes.
 
-Each call is timed once, at default settings unless a row says otherwise. Those that use a fitted model use the default,
-`Ensemble`. The three sizes are 3,000 ratings in a 100 x 100 matrix, the large matrix (9 million), and between them one
-from the same generator with an eleventh of the users. Time is in line with the job where it grows about as the ratings
-do. Peaks are those of the whole process.
+Each call is timed once, at default settings unless a row says otherwise. Those that use
+a fitted model use the default, `Ensemble`. The three sizes are 3,000 ratings in a 100 x
+100 matrix, the large matrix (9 million), and between them one from the same generator
+with an eleventh of the users. Time is in line with the job where it grows about as the
+ratings do. Peaks are those of the whole process.
 
-Three sweeps include the model's set-up. They are at rank 32 and, in the nuclear-norm models, `reg=50`. The
-second stages fit their base in full. Sweeps by rank are the median of three, on the middle size.
+Three sweeps include the model's set-up. They are at rank 32 and, in the nuclear-norm
+models, `reg=50`. The second stages fit their base in full. Sweeps by rank are the
+median of three, on the middle size.
 """
 
 import tempfile
@@ -37,9 +39,17 @@ SHAPES = {
 
 def stars(shape: tuple[int, int], n: int) -> Entries:
     rng = np.random.default_rng(0)
-    users, items = np.divmod(rng.choice(shape[0] * shape[1], n, replace=False), shape[1])
+    users, items = np.divmod(
+        rng.choice(shape[0] * shape[1], n, replace=False), shape[1]
+    )
     x, y = (rng.normal(size=(size, 3)) for size in shape)
-    return Entries(users, items, np.rint(rng.normal(3 + 0.5 * (x[users] * y[items]).sum(axis=1), 0.5)).clip(1, 5))
+    return Entries(
+        users,
+        items,
+        np.rint(rng.normal(3 + 0.5 * (x[users] * y[items]).sum(axis=1), 0.5)).clip(
+            1, 5
+        ),
+    )
 
 
 def _tiny() -> Entries:
@@ -67,9 +77,17 @@ def time_calls(entries: Entries, models: Sequence[str] = FITTED) -> dict[str, fl
         model = call(f"`{name}.fit`", lambda name=name: mcfast.fit(train, name))
     user, item = model.user_ids_[0], model.item_ids_[0]
     call("`predict`, a tenth", lambda: model.predict(test))
-    call("`predict` with `return_std`, a tenth", lambda: model.predict(test, return_std=True))
-    call("`evaluate`, a tenth", lambda: mcfast.evaluate(model, test, unknown="baseline"))
-    call("`evaluate` with `n=10`, a tenth", lambda: mcfast.evaluate(model, test, n=10, unknown="baseline"))
+    call(
+        "`predict` with `return_std`, a tenth",
+        lambda: model.predict(test, return_std=True),
+    )
+    call(
+        "`evaluate`, a tenth", lambda: mcfast.evaluate(model, test, unknown="baseline")
+    )
+    call(
+        "`evaluate` with `n=10`, a tenth",
+        lambda: mcfast.evaluate(model, test, n=10, unknown="baseline"),
+    )
     call("`recommend`, all users", model.recommend)
     call("`similar_items`, one", lambda: model.similar_items(item))
     call("`similar_users`, one", lambda: model.similar_users(user))
@@ -85,20 +103,28 @@ def time_calls(entries: Entries, models: Sequence[str] = FITTED) -> dict[str, fl
 
 def at_size(_: None, folder: str | None, models: Sequence[str] = FITTED) -> Result:
     time_calls(_tiny(), models)  # loads the lazy imports
-    return {"calls": time_calls(_ratings_in(folder), models), "gigabytes": peak_bytes() / 1e9}
+    return {
+        "calls": time_calls(_ratings_in(folder), models),
+        "gigabytes": peak_bytes() / 1e9,
+    }
 
 
 def in_shape(_: None, shape: list[int], text_ids: bool = False) -> Result:
     time_calls(_tiny())
     entries = stars((shape[0], shape[1]), 400_000)
     if text_ids:
-        entries = Entries(*(np.char.add("id", ids.astype(str)).astype(object) for ids in entries[:2]), entries.values)
+        entries = Entries(
+            *(np.char.add("id", ids.astype(str)).astype(object) for ids in entries[:2]),
+            entries.values,
+        )
     with warnings.catch_warnings(action="ignore"):
         return time_calls(entries)
 
 
 def _sittings(users: np.ndarray) -> np.ndarray:
-    """Unix times: each user begins on some day of ten years, and rates in five sittings of half an hour."""
+    """Unix times: each user begins on some day of ten years, and rates in five sittings
+    of half an hour.
+    """
     rng = np.random.default_rng(0)
     times = rng.integers(10**9, 1.3e9, users.max() + 1).astype(np.float64)[users]
     times += 864_000 * rng.integers(5, size=len(users), dtype=np.int32)
@@ -106,12 +132,20 @@ def _sittings(users: np.ndarray) -> np.ndarray:
     return times
 
 
-def one_fit(_: None, folder: str | None, model: str, with_times: bool = False, **parameters: Any) -> Result:
+def one_fit(
+    _: None, folder: str | None, model: str, with_times: bool = False, **parameters: Any
+) -> Result:
     """A model's fit alone. Those `parameters` that it does not have are left out."""
     import mcfast
 
     chosen = getattr(mcfast, model)()
-    chosen.set_params(**{name: value for name, value in parameters.items() if name in chosen.get_params()})
+    chosen.set_params(
+        **{
+            name: value
+            for name, value in parameters.items()
+            if name in chosen.get_params()
+        }
+    )
     with warnings.catch_warnings(action="ignore"):
         for entries in (_tiny(), _ratings_in(folder)):
             times = _sittings(entries.users) if with_times else None
@@ -137,8 +171,13 @@ def _growth(what: str, results: list[Result]) -> Row:
 
 
 def _three_sizes(**fixed: Any) -> list[dict[str, Any]]:
-    """The calls of a task at each size. The tiny one is spared the `fixed` parameters."""
-    return [{"folder": None}, *({"folder": folder} | fixed for folder in (data.medium(), data.large()))]
+    """The calls of a task at each size. The tiny one is spared the
+    `fixed` parameters.
+    """
+    return [
+        {"folder": None},
+        *({"folder": folder} | fixed for folder in (data.medium(), data.large())),
+    ]
 
 
 @job
@@ -147,20 +186,29 @@ def sizes() -> Iterator[Row]:
     runs = Ours(at_size, None).results(_three_sizes())
     for name in runs[0]["calls"]:
         yield _growth(name, [{"seconds": run["calls"][name]} for run in runs])
-    yield Row("Peak memory of the process", mcfast=f"{runs[1]['gigabytes']:.1f} GB, {runs[2]['gigabytes']:.1f} GB")
-    with_times = Ours(one_fit, None, model="BayesianMF", with_times=True).results(_three_sizes())
+    yield Row(
+        "Peak memory of the process",
+        mcfast=f"{runs[1]['gigabytes']:.1f} GB, {runs[2]['gigabytes']:.1f} GB",
+    )
+    with_times = Ours(one_fit, None, model="BayesianMF", with_times=True).results(
+        _three_sizes()
+    )
     yield _growth("`BayesianMF.fit` with times", with_times)
 
 
 @job
 def every_model() -> Iterator[Row]:
-    """The other models that make sweeps: a whole fit of 3,000 ratings, and three sweeps of 820,000 and 9 million."""
+    """The other models that make sweeps: a whole fit of 3,000 ratings, and three sweeps
+    of 820,000 and 9 million.
+    """
     from mcfast.models.registry import model_class, model_names
 
     for model in model_names():
         if model in FITTED or "max_iter" not in model_class(model)().get_params():
             continue
-        fixed = {"rank": 32, "max_iter": 3, "tol": 0} | ({"reg": 50} if hasattr(model_class(model), "path") else {})
+        fixed = {"rank": 32, "max_iter": 3, "tol": 0} | (
+            {"reg": 50} if hasattr(model_class(model), "path") else {}
+        )
         fits = Ours(one_fit, None, model=model).results(_three_sizes(**fixed))
         yield _growth(f"`{model}`", fits)
 
@@ -170,9 +218,23 @@ def ranks() -> Iterator[Row]:
     """A sweep at odd ranks, and in float64."""
     for model in ("SGD", "ALS", "ImplicitALS", "BayesianMF"):
         for dtype in ("float32", "float64"):
-            fits = Ours(one_fit, None, folder=data.medium(), model=model, dtype=dtype, max_iter=4, tol=0)
-            sweeps = (np.median(fit["sweeps"]) for fit in fits.results([{"rank": rank} for rank in RANKS]))
-            figures = (f"{rank}: {duration({'seconds': each})}" for rank, each in zip(RANKS, sweeps, strict=True))
+            fits = Ours(
+                one_fit,
+                None,
+                folder=data.medium(),
+                model=model,
+                dtype=dtype,
+                max_iter=4,
+                tol=0,
+            )
+            sweeps = (
+                np.median(fit["sweeps"])
+                for fit in fits.results([{"rank": rank} for rank in RANKS])
+            )
+            figures = (
+                f"{rank}: {duration({'seconds': each})}"
+                for rank, each in zip(RANKS, sweeps, strict=True)
+            )
             yield Row(f"`{model}` sweep in {dtype}, by rank", mcfast=", ".join(figures))
 
 
@@ -180,7 +242,15 @@ def ranks() -> Iterator[Row]:
 def shapes() -> Iterator[Row]:
     """400,000 ratings in shapes that nothing was tuned to."""
     cases = {name: {"shape": shape} for name, shape in SHAPES.items()}
-    cases["The same, with text ids"] = {"shape": [*SHAPES.values()][-1], "text_ids": True}
-    for name, seconds in zip(cases, Ours(in_shape, None).results(list(cases.values())), strict=True):
+    cases["The same, with text ids"] = {
+        "shape": [*SHAPES.values()][-1],
+        "text_ids": True,
+    }
+    for name, seconds in zip(
+        cases, Ours(in_shape, None).results(list(cases.values())), strict=True
+    ):
         slowest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:5]
-        yield Row(f"{name}: the slowest calls", mcfast=", ".join(f"{call} {seconds[call]:.2f} s" for call in slowest))
+        yield Row(
+            f"{name}: the slowest calls",
+            mcfast=", ".join(f"{call} {seconds[call]:.2f} s" for call in slowest),
+        )

@@ -1,8 +1,9 @@
 """Lists and predictions.
 
-Both sides score the same factors: five ALS sweeps at rank 64 on the large matrix, without biases. mcfast's ids have
-gaps, so its times include looking them up; the peers take positions. Agreement is the share of the exact lists of
-unseen items, in float64, over 500 users.
+Both sides score the same factors: five ALS sweeps at rank 64 on the large matrix,
+without biases. mcfast's ids have gaps, so its times include looking them up; the peers
+take positions. Agreement is the share of the exact lists of unseen items, in float64,
+over 500 users.
 """
 
 from collections.abc import Iterator
@@ -26,7 +27,9 @@ def with_ids(entries: Entries) -> Entries:
 
 def shared_model(split: Split) -> Any:
     """Fit the model, and leave its factors where the peer will read them."""
-    model = tasks.fit_arrays(with_ids(split.train), "als", rank=64, biases=False, max_iter=5, tol=0)
+    model = tasks.fit_arrays(
+        with_ids(split.train), "als", rank=64, biases=False, max_iter=5, tol=0
+    )
     np.savez(FACTORS, users=model.user_factors_, items=model.item_factors_)
     return model
 
@@ -35,12 +38,19 @@ def recommend(split: Split) -> Result:
     model = shared_model(split)
     frame, seconds = best_time(lambda: model.recommend(n=10), 3)
     lists = np.searchsorted(model.item_ids_, frame["item"]).reshape(-1, 10)
-    return {"seconds": seconds, "agreement": list_agreement(split, model.user_factors_, model.item_factors_, lists)}
+    return {
+        "seconds": seconds,
+        "agreement": list_agreement(
+            split, model.user_factors_, model.item_factors_, lists
+        ),
+    }
 
 
 def predict(split: Split) -> Result:
     model, pairs = shared_model(split), with_ids(split.test)
-    predictions, seconds = best_time(lambda: model.predict(pairs.users, pairs.items), 15)
+    predictions, seconds = best_time(
+        lambda: model.predict(pairs.users, pairs.items), 15
+    )
     return {"seconds": seconds, "rmse": split.rmse(predictions)}
 
 

@@ -1,11 +1,12 @@
 """Spectral models.
 
-All in float64. Soft-Impute minimises 1/2 |P(R - A)|^2 + lambda |R|_* on the training ratings minus their mean, with no
-biases and the rank capped at 50. rsparse runs to the tolerance shown, and mcfast for the fewest steps that reach its
-objective; mcfast's time includes building `Ratings` and the duality gap. The matrices to recover are products of
-Gaussian factors, oversampling is entries over degrees of freedom, and errors are relative, over the whole matrix. The
-published figures are table 5.1 of Cai, Candes and Shen (2010). "Plain SciPy" is the same algorithm in
-`bench/peers/scipy.py`.
+All in float64. Soft-Impute minimises 1/2 |P(R - A)|^2 + lambda |R|_* on the training
+ratings minus their mean, with no biases and the rank capped at 50. rsparse runs to the
+tolerance shown, and mcfast for the fewest steps that reach its objective; mcfast's time
+includes building `Ratings` and the duality gap. The matrices to recover are products of
+Gaussian factors, oversampling is entries over degrees of freedom, and errors are
+relative, over the whole matrix. The published figures are table 5.1 of Cai, Candes and
+Shen (2010). "Plain SciPy" is the same algorithm in `bench/peers/scipy.py`.
 """
 
 import tracemalloc
@@ -25,7 +26,14 @@ from bench.tasks import peak_bytes
 from bench.worker import Entries, Result, Split, best_time, timed
 from mcfast.data.synthetic import low_rank_sample
 
-CONVEX = {"SoftImpute": {}, 'SoftImpute, solver="svd"': {"solver": "svd"}, "PFBS": {}, "APG": {}, "FPC": {}, "ADMM": {}}
+CONVEX = {
+    "SoftImpute": {},
+    'SoftImpute, solver="svd"': {"solver": "svd"},
+    "PFBS": {},
+    "APG": {},
+    "FPC": {},
+    "ADMM": {},
+}
 # size, rank, oversampling, iterations, error
 SVT_TABLE = [
     (1000, 10, 6, 117, 1.64e-4),
@@ -46,13 +54,24 @@ def centred(split: Split) -> Entries:
 def minimise(split: Split, model: str, repeats: int = 1, **parameters: Any) -> Result:
     entries = centred(split)
     tasks.warm_up(split, model, max_iter=2, reg=parameters["reg"])
-    fitted, seconds = best_time(lambda: tasks.fit_arrays(entries, model, biases=False, **parameters), repeats)
-    return {"seconds": seconds, "objective": fitted.objective_, "steps": fitted.n_iter_, "gap": fitted.gap_}
+    fitted, seconds = best_time(
+        lambda: tasks.fit_arrays(entries, model, biases=False, **parameters), repeats
+    )
+    return {
+        "seconds": seconds,
+        "objective": fitted.objective_,
+        "steps": fitted.n_iter_,
+        "gap": fitted.gap_,
+    }
 
 
 def reach(split: Split, objective: float, repeats: int, **parameters: Any) -> Result:
-    """The shortest fit of SoftImpute that reaches `objective`, or the longest one tried."""
-    history = tasks.fit_arrays(centred(split), "softimpute", biases=False, max_iter=30, tol=0, **parameters).history_
+    """The shortest fit of SoftImpute that reaches `objective`, or the longest one
+    tried.
+    """
+    history = tasks.fit_arrays(
+        centred(split), "softimpute", biases=False, max_iter=30, tol=0, **parameters
+    ).history_
     steps = 1 + int(np.argmax(np.append(history["objective"][:-1] <= objective, True)))
     return minimise(split, "softimpute", repeats, max_iter=steps, tol=0, **parameters)
 
@@ -68,7 +87,13 @@ def recover(
     **parameters: Any,
 ) -> Result:
     mcfast.fit(np.ones((4, 4)), model)
-    sample = low_rank_sample((size, size), true_rank, oversampling=oversampling, condition=condition, random_state=seed)
+    sample = low_rank_sample(
+        (size, size),
+        true_rank,
+        oversampling=oversampling,
+        condition=condition,
+        random_state=seed,
+    )
     fitted, seconds = timed(lambda: mcfast.fit(sample.observed, model, **parameters))
     return {
         "seconds": seconds,
@@ -83,7 +108,10 @@ def box_memory(split: Split) -> Result:
     ratings, model = mcfast.Ratings(*split.train), mcfast.BoxLowRank()
     tracemalloc.start()
     model.fit(ratings)
-    return {"bytes": tracemalloc.get_traced_memory()[1], "cells": ratings.n_users * ratings.n_items}
+    return {
+        "bytes": tracemalloc.get_traced_memory()[1],
+        "cells": ratings.n_users * ratings.n_items,
+    }
 
 
 def paper_settings(size: int, true_rank: int, oversampling: float) -> dict[str, float]:
@@ -95,12 +123,28 @@ def against_rsparse(
     label: str, folder: Path, reg: float, tols: list[float], times: float, repeats: int
 ) -> Iterator[Row]:
     for tol in tols:
-        peer = Peer("rsparse.soft_impute", folder, rank=50, reg=reg, tol=tol, max_iter=1000).best_of(min(repeats, 2))
+        peer = Peer(
+            "rsparse.soft_impute", folder, rank=50, reg=reg, tol=tol, max_iter=1000
+        ).best_of(min(repeats, 2))
         if not peer:
-            raise Unavailable("the objective to reach is rsparse's, so run this job once with its peer")
-        ours = Ours(reach, folder, objective=peer["objective"], repeats=repeats, rank=50, reg=reg).best_of()
+            raise Unavailable(
+                "the objective to reach is rsparse's, so run this job once with its "
+                "peer"
+            )
+        ours = Ours(
+            reach,
+            folder,
+            objective=peer["objective"],
+            repeats=repeats,
+            rank=50,
+            reg=reg,
+        ).best_of()
         yield faster(
-            f"Soft-Impute, {label}, lambda {reg:g}, tolerance {tol:g} ({ours['steps']} steps)", ours, peer, times
+            f"Soft-Impute, {label}, lambda {reg:g}, tolerance {tol:g} "
+            f"({ours['steps']} steps)",
+            ours,
+            peer,
+            times,
         )
 
 
@@ -110,42 +154,79 @@ def with_error(result: Result) -> str:
 
 @job
 def soft_impute_100k() -> Iterator[Row]:
-    """Soft-Impute on MovieLens 100K, to rsparse's objective at its default tolerance and at a tight one."""
-    yield from against_rsparse("100K u1", data.movielens_100k(1), 15, [1e-3, 1e-7], times=5, repeats=3)
+    """Soft-Impute on MovieLens 100K, to rsparse's objective at its default tolerance
+    and at a tight one.
+    """
+    yield from against_rsparse(
+        "100K u1", data.movielens_100k(1), 15, [1e-3, 1e-7], times=5, repeats=3
+    )
 
 
 @job
 def soft_impute_1m() -> Iterator[Row]:
     """The same on MovieLens 1M."""
-    yield from against_rsparse("1M", data.movielens_1m(), 20, [1e-3, 1e-6], times=10, repeats=2)
+    yield from against_rsparse(
+        "1M", data.movielens_1m(), 20, [1e-3, 1e-6], times=10, repeats=2
+    )
 
 
 @job
 def soft_impute_large() -> Iterator[Row]:
     """The same on the large matrix."""
-    yield from against_rsparse("large", data.large(), 50, [1e-3, 1e-4], times=10, repeats=1)
+    yield from against_rsparse(
+        "large", data.large(), 50, [1e-3, 1e-4], times=10, repeats=1
+    )
 
 
 @job
 def convex_solvers() -> Iterator[Row]:
-    """Each solver of the nuclear-norm problem at its default tolerance, with no cap on the rank."""
+    """Each solver of the nuclear-norm problem at its default tolerance, with no cap on
+    the rank.
+    """
     for label, options in CONVEX.items():
         model = label.partition(",")[0]
-        ours = Ours(minimise, data.movielens_100k(1), model=model, reg=15, repeats=2, **options).best_of()
+        ours = Ours(
+            minimise, data.movielens_100k(1), model=model, reg=15, repeats=2, **options
+        ).best_of()
         quality = f"{duration(ours)}, {ours['steps']} steps, gap {ours['gap']:.1e}"
-        row = at_most(f"{label}: objective on 100K u1, lambda 15", ours["objective"], 38_976, "{:,.1f}")
+        row = at_most(
+            f"{label}: objective on 100K u1, lambda 15",
+            ours["objective"],
+            38_976,
+            "{:,.1f}",
+        )
         yield row._replace(mcfast_quality=quality)
 
 
 @job
 def spectral_defaults() -> Iterator[Row]:
     """Test RMSE with default settings, as the mean over MovieLens 100K's five folds."""
-    for model in ("SoftImpute", "SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"):
-        folds = [Ours(tasks.fit, data.movielens_100k(fold), model=model).best_of() for fold in range(1, 6)]
-        rmse, seconds = (float(np.mean([fold[key] for fold in folds])) for key in ("rmse", "seconds"))
+    for model in (
+        "SoftImpute",
+        "SVT",
+        "LMaFit",
+        "MinNuclearNorm",
+        "MinRank",
+        "BoxLowRank",
+    ):
+        folds = [
+            Ours(tasks.fit, data.movielens_100k(fold), model=model).best_of()
+            for fold in range(1, 6)
+        ]
+        rmse, seconds = (
+            float(np.mean([fold[key] for fold in folds])) for key in ("rmse", "seconds")
+        )
         what = f"{model}: RMSE on 100K"
-        row = at_most(what, rmse, 0.92) if model == "SoftImpute" else Row(what, mcfast=f"{rmse:.4f}")
-        yield row._replace(mcfast_quality=f"{duration({'seconds': seconds})}; on u1 {folds[0]['rmse']:.4f}")
+        row = (
+            at_most(what, rmse, 0.92)
+            if model == "SoftImpute"
+            else Row(what, mcfast=f"{rmse:.4f}")
+        )
+        yield row._replace(
+            mcfast_quality=(
+                f"{duration({'seconds': seconds})}; on u1 {folds[0]['rmse']:.4f}"
+            )
+        )
 
 
 @job
@@ -153,7 +234,13 @@ def svt_table() -> Iterator[Row]:
     """SVT with the paper's settings, against its table."""
     for size, rank, oversampling, steps, error in SVT_TABLE:
         problem = {"size": size, "true_rank": rank, "oversampling": oversampling}
-        ours = Ours(recover, None, model="svt", **problem, **paper_settings(size, rank, oversampling)).best_of()
+        ours = Ours(
+            recover,
+            None,
+            model="svt",
+            **problem,
+            **paper_settings(size, rank, oversampling),
+        ).best_of()
         yield Row(
             f"SVT, {size:,} x {size:,}, rank {rank}, oversampling {oversampling}",
             peer="Published",
@@ -161,24 +248,38 @@ def svt_table() -> Iterator[Row]:
             peer_quality=with_error({"steps": steps, "error": error}),
             mcfast_quality=with_error(ours),
             target="steps within 10%, error < 2.5e-4",
-            verdict="met" if abs(ours["steps"] / steps - 1) <= 0.1 and ours["error"] < 2.5e-4 else "short",
+            verdict="met"
+            if abs(ours["steps"] / steps - 1) <= 0.1 and ours["error"] < 2.5e-4
+            else "short",
         )
     yield at_most("The last row's time", ours["seconds"], 60, "{:.1f} s")
-    yield at_most("The last row's peak memory, the whole process", ours["bytes"] / 1e6, 1000, "{:,.0f} MB")
+    yield at_most(
+        "The last row's peak memory, the whole process",
+        ours["bytes"] / 1e6,
+        1000,
+        "{:,.0f} MB",
+    )
 
 
 @job
 def plain_scipy() -> Iterator[Row]:
-    """SVT, APG and LMaFit on the table's first row, against the same algorithms in plain SciPy."""
+    """SVT, APG and LMaFit on the table's first row, against the same algorithms in
+    plain SciPy.
+    """
     for model, shared, own in (
         ("SVT", paper_settings(1000, 10, 6), {}),
         ("APG", {"reg": 0.01, "tol": 1e-3}, {"biases": False}),
         ("LMaFit", {"rank": 10, "tol": 1e-4}, {}),
     ):
-        peer = Peer("scipy.recover", None, model=model.lower(), **FIRST_ROW, **shared).best_of(3)
+        peer = Peer(
+            "scipy.recover", None, model=model.lower(), **FIRST_ROW, **shared
+        ).best_of(3)
         ours = Ours(recover, None, model=model, **FIRST_ROW, **shared, **own).best_of(5)
         row = faster(f"{model}, 1,000 x 1,000, rank 10", ours, peer, times=5)
-        yield row._replace(mcfast_quality=with_error(ours), peer_quality=with_error(peer) if peer else "")
+        yield row._replace(
+            mcfast_quality=with_error(ours),
+            peer_quality=with_error(peer) if peer else "",
+        )
 
 
 @job
@@ -190,20 +291,44 @@ def unknown_rank() -> Iterator[Row]:
         mcfast=duration(ours),
         mcfast_quality=f"rank {ours['rank']}, {with_error(ours)}",
         target="rank 10, ≤ 40 steps, error < 2e-4",
-        verdict="met" if ours["rank"] == 10 and ours["steps"] <= 40 and ours["error"] < 2e-4 else "short",
+        verdict="met"
+        if ours["rank"] == 10 and ours["steps"] <= 40 and ours["error"] < 2e-4
+        else "short",
     )
     for oversampling, condition in ((1.5, 10), (1.6, 1e5)):
-        problem = {"size": 1000, "true_rank": 5, "oversampling": oversampling, "condition": condition}
-        runs = Ours(recover, None, model="minrank", **problem).results([{"seed": seed} for seed in range(10)])
-        what = f"MinRank, rank 5, oversampling {oversampling}, condition {condition:g}: seeds recovered to 1e-4 in 10 s"
-        row = at_least(what, sum(run["error"] < 1e-4 and run["seconds"] < 10 for run in runs), 8, "{} of 10")
-        yield row._replace(mcfast_quality=f"slowest {duration(max(runs, key=lambda run: run['seconds']))}")
+        problem = {
+            "size": 1000,
+            "true_rank": 5,
+            "oversampling": oversampling,
+            "condition": condition,
+        }
+        runs = Ours(recover, None, model="minrank", **problem).results(
+            [{"seed": seed} for seed in range(10)]
+        )
+        what = (
+            f"MinRank, rank 5, oversampling {oversampling}, condition {condition:g}: "
+            "seeds recovered to 1e-4 in 10 s"
+        )
+        row = at_least(
+            what,
+            sum(run["error"] < 1e-4 and run["seconds"] < 10 for run in runs),
+            8,
+            "{} of 10",
+        )
+        yield row._replace(
+            mcfast_quality=(
+                f"slowest {duration(max(runs, key=lambda run: run['seconds']))}"
+            )
+        )
 
 
 @job
 def box_1m() -> Iterator[Row]:
     """BoxLowRank on MovieLens 1M."""
-    ours, memory = Ours(tasks.fit, data.movielens_1m(), model="boxlowrank"), Ours(box_memory, data.movielens_1m())
+    ours, memory = (
+        Ours(tasks.fit, data.movielens_1m(), model="boxlowrank"),
+        Ours(box_memory, data.movielens_1m()),
+    )
     result, used = ours.best_of(), memory.best_of()
     row = at_most(
         "BoxLowRank on 1M: peak memory, against one dense array",

@@ -1,13 +1,15 @@
 """Tables with gaps.
 
-`mcfast.complete` against scikit-learn's `KNNImputer` and `IterativeImputer` at their defaults, which both get
-standardised columns. Cells are hidden at random; the error is their RMSE in column standard deviations, and the ratio
-is to the better peer's. `IterativeImputer` is too slow for thousands of columns, so NCI60 is cut to its first 300
-genes and the stock returns to the first 100 stocks. On the three narrow tables mcfast fits mixtures and forests too,
-and so gains least in speed.
+`mcfast.complete` against scikit-learn's `KNNImputer` and `IterativeImputer` at their
+defaults, which both get standardised columns. Cells are hidden at random; the error is
+their RMSE in column standard deviations, and the ratio is to the better peer's.
+`IterativeImputer` is too slow for thousands of columns, so NCI60 is cut to its first
+300 genes and the stock returns to the first 100 stocks. On the three narrow tables
+mcfast fits mixtures and forests too, and so gains least in speed.
 
-Release 0.1.0 corrects its linear fill by each row's nearest neighbours where that helps, which is most of its time.
-On Gaussian columns it may not, and then both versions are bound by NumPy's passes over the table.
+Release 0.1.0 corrects its linear fill by each row's nearest neighbours where that
+helps, which is most of its time. On Gaussian columns it may not, and then both versions
+are bound by NumPy's passes over the table.
 """
 
 import warnings
@@ -38,9 +40,19 @@ def load(name: str) -> np.ndarray:
     if name not in FILES:
         table = getattr(datasets, f"load_{name}")().data
         return table[:, table.std(axis=0) > 0]
-    frame = pd.read_csv(data.data_file(FILES[name]), skiprows=[1] if name == "Khan" else None)
-    table = frame.drop(columns=["rownames", "id"], errors="ignore").select_dtypes("number").to_numpy(float)
-    return np.diff(np.log(table[:, :100]), axis=0) if name == "stock returns" else table[:, :300]
+    frame = pd.read_csv(
+        data.data_file(FILES[name]), skiprows=[1] if name == "Khan" else None
+    )
+    table = (
+        frame.drop(columns=["rownames", "id"], errors="ignore")
+        .select_dtypes("number")
+        .to_numpy(float)
+    )
+    return (
+        np.diff(np.log(table[:, :100]), axis=0)
+        if name == "stock returns"
+        else table[:, :300]
+    )
 
 
 def three_imputers(_: None, name: str, share: float) -> Result:
@@ -56,15 +68,24 @@ def three_imputers(_: None, name: str, share: float) -> Result:
     units[units == 0] = 1
     imputers = {
         "mcfast": lambda: mcfast.complete(table),
-        "neighbours": lambda: KNNImputer().fit_transform((table - means) / units) * units + means,
-        "iterative": lambda: IterativeImputer().fit_transform((table - means) / units) * units + means,
+        "neighbours": lambda: (
+            KNNImputer().fit_transform((table - means) / units) * units + means
+        ),
+        "iterative": lambda: (
+            IterativeImputer().fit_transform((table - means) / units) * units + means
+        ),
     }
     result = {}
     for imputer, fill in imputers.items():
         with warnings.catch_warnings(action="ignore"):
-            filled, seconds = best_time(fill, 2 if imputer == "mcfast" or table.shape[1] < 40 else 1)
+            filled, seconds = best_time(
+                fill, 2 if imputer == "mcfast" or table.shape[1] < 40 else 1
+            )
         errors = ((filled - whole) / np.nanstd(whole, axis=0))[hidden]
-        result[imputer] = {"error": float(np.sqrt(np.mean(errors**2))), "seconds": seconds}
+        result[imputer] = {
+            "error": float(np.sqrt(np.mean(errors**2))),
+            "seconds": seconds,
+        }
     return result
 
 
@@ -75,7 +96,9 @@ def real_tables() -> Iterator[Row]:
         data.data_file(pattern)
     cases = [{"name": name, "share": share} for name in TABLES for share in HIDDEN]
     errors, speeds = [], []
-    for case, result in zip(cases, Ours(three_imputers, None).results(cases), strict=True):
+    for case, result in zip(
+        cases, Ours(three_imputers, None).results(cases), strict=True
+    ):
         ours, neighbours, iterative = result.values()
         errors.append(ours["error"] / min(neighbours["error"], iterative["error"]))
         speeds.append(iterative["seconds"] / ours["seconds"])
@@ -88,19 +111,30 @@ def real_tables() -> Iterator[Row]:
             f"{ours['error']:.3f}",
             f"{speeds[-1]:.1f}x",
         )
-    yield at_most("Error over the better peer's, on average", float(np.mean(errors)), 0.95, "{:.3f}")
+    yield at_most(
+        "Error over the better peer's, on average",
+        float(np.mean(errors)),
+        0.95,
+        "{:.3f}",
+    )
     yield at_most("The same, at worst", max(errors), 1.05, "{:.3f}")
-    yield at_least("Speed over `IterativeImputer`'s, at worst", min(speeds), 5, "{:.1f}x")
+    yield at_least(
+        "Speed over `IterativeImputer`'s, at worst", min(speeds), 5, "{:.1f}x"
+    )
 
 
 def long_table(n_rows: int, curved: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Twenty columns that five factors explain, whole and with a fifth of the cells hidden.
+    """Twenty columns that five factors explain, whole and with a fifth of the cells
+    hidden.
 
-    A `curved` table has clusters, and skewed and saturating columns, so its model keeps mixtures and forests.
+    A `curved` table has clusters, and skewed and saturating columns, so its model keeps
+    mixtures and forests.
     """
     rng = np.random.default_rng(0)
     loadings, centres = rng.normal(size=(5, 20)) / np.sqrt(5), rng.normal(size=(8, 5))
-    factors = rng.normal(size=(n_rows, 5)) + curved * centres[rng.integers(8, size=n_rows)]
+    factors = (
+        rng.normal(size=(n_rows, 5)) + curved * centres[rng.integers(8, size=n_rows)]
+    )
     whole = factors @ loadings + 0.3 * rng.normal(size=(n_rows, 20))
     if curved:
         whole[:, :5], whole[:, 5:10], whole[:, 10:13] = (
@@ -123,23 +157,49 @@ def transform_rows(_: None, n_rows: int, curved: bool) -> Result:
 
 @job
 def million_rows() -> Iterator[Row]:
-    """`Imputer.transform` on a million generated rows of 20 numbers, a fifth hidden, after a fit to 10,000 of them."""
+    """`Imputer.transform` on a million generated rows of 20 numbers, a fifth hidden,
+    after a fit to 10,000 of them.
+    """
     for isa in instruction_sets():
-        for what, curved in (("Gaussian columns", False), ("Skewed and clustered columns", True)):
-            ours, released = (who(transform_rows, None, n_rows=10**6, curved=curved) for who in (Ours, Released))
+        for what, curved in (
+            ("Gaussian columns", False),
+            ("Skewed and clustered columns", True),
+        ):
+            ours, released = (
+                who(transform_rows, None, n_rows=10**6, curved=curved)
+                for who in (Ours, Released)
+            )
             yield faster(what, ours.best_of(), released.best_of(), 5).on(isa)
 
 
 @job
 def spoiled_genes() -> Iterator[Row]:
-    """Khan's genes with slips among the observed cells, and with their lowest fifth below a detection limit."""
+    """Khan's genes with slips among the observed cells, and with their lowest fifth
+    below a detection limit.
+    """
     import mcfast
 
     whole, rng = load("Khan"), np.random.default_rng(0)
     hidden = (rng.random(whole.shape) < 0.1) & ~np.isnan(whole)
-    slips = (rng.random(whole.shape) < 0.001) * rng.choice([-100, 100], whole.shape) * np.nanstd(whole, axis=0)
+    slips = (
+        (rng.random(whole.shape) < 0.001)
+        * rng.choice([-100, 100], whole.shape)
+        * np.nanstd(whole, axis=0)
+    )
     errors = (mcfast.complete(np.where(hidden, np.nan, whole + slips)) - whole)[hidden]
-    yield at_most("Khan, 10% hidden and 0.1% off by 100 deviations: RMSE", np.sqrt(np.mean(errors**2)), 0.45, "{:.3f}")
+    yield at_most(
+        "Khan, 10% hidden and 0.1% off by 100 deviations: RMSE",
+        np.sqrt(np.mean(errors**2)),
+        0.45,
+        "{:.3f}",
+    )
     low = whole < (limit := np.nanquantile(whole, 0.2))
-    errors = (mcfast.complete(np.where(low, np.nan, whole), bounds=(None, limit)) - whole)[low]
-    yield at_most("Khan, the lowest fifth censored: RMSE", np.sqrt(np.mean(errors**2)), 0.48, "{:.3f}")
+    errors = (
+        mcfast.complete(np.where(low, np.nan, whole), bounds=(None, limit)) - whole
+    )[low]
+    yield at_most(
+        "Khan, the lowest fifth censored: RMSE",
+        np.sqrt(np.mean(errors**2)),
+        0.48,
+        "{:.3f}",
+    )

@@ -1,8 +1,9 @@
 """Training SGD and ALS.
 
-All on the large matrix, in float32. Quality is the test RMSE after the same number of sweeps. The peers' penalties are
-the best of a search on that test set; mcfast's SGD has its default, and its ALS has rsparse's. LIBMF is built with
-AVX. rsparse fits biases, as mcfast does; LIBMF has none.
+All on the large matrix, in float32. Quality is the test RMSE after the same number of
+sweeps. The peers' penalties are the best of a search on that test set; mcfast's SGD has
+its default, and its ALS has rsparse's. LIBMF is built with AVX. rsparse fits biases, as
+mcfast does; LIBMF has none.
 """
 
 from collections.abc import Iterator
@@ -18,19 +19,32 @@ RSPARSE_REG = 0.046
 
 
 def sgd_epoch(rank: int, epochs: int, times: float) -> Iterator[Row]:
-    peer = Peer("libmf.sgd", data.large(), rank=rank, reg=LIBMF_REG[rank]).sweep(2, epochs, repeats=2)
+    peer = Peer("libmf.sgd", data.large(), rank=rank, reg=LIBMF_REG[rank]).sweep(
+        2, epochs, repeats=2
+    )
     entries = len(Split.load(data.large()).train.values)
     for isa in instruction_sets():
-        ours = Ours(tasks.fit, data.large(), model="sgd", rank=rank, tol=0).sweep(2, epochs, repeats=3)
-        yield faster(f"An epoch, of {epochs}", ours, peer, times, entries=entries).on(isa)
+        ours = Ours(tasks.fit, data.large(), model="sgd", rank=rank, tol=0).sweep(
+            2, epochs, repeats=3
+        )
+        yield faster(f"An epoch, of {epochs}", ours, peer, times, entries=entries).on(
+            isa
+        )
 
 
-def als_sweep(solver: str, rank: int, sweeps: int, repeats: int, times: float) -> Iterator[Row]:
+def als_sweep(
+    solver: str, rank: int, sweeps: int, repeats: int, times: float
+) -> Iterator[Row]:
     settings = {"solver": solver, "rank": rank}
-    peer = Peer("rsparse.als", data.large(), reg=RSPARSE_REG, **settings).sweep(1, sweeps, repeats)
-    reg = RSPARSE_REG / float(Split.load(data.large()).train.values.std())  # ours applies to standardised values
+    peer = Peer("rsparse.als", data.large(), reg=RSPARSE_REG, **settings).sweep(
+        1, sweeps, repeats
+    )
+    # Ours applies to standardised values.
+    reg = RSPARSE_REG / float(Split.load(data.large()).train.values.std())
     for isa in instruction_sets():
-        ours = Ours(tasks.fit, data.large(), model="als", reg=reg, tol=0, **settings).sweep(1, sweeps, repeats)
+        ours = Ours(
+            tasks.fit, data.large(), model="als", reg=reg, tol=0, **settings
+        ).sweep(1, sweeps, repeats)
         yield faster(f"A sweep, of {sweeps}", ours, peer, times).on(isa)
 
 

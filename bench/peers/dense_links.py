@@ -39,6 +39,8 @@ def bnnr(block: np.ndarray, decomposition: str) -> np.ndarray:
 def fit(_: None, method: str, decomposition: str) -> Result:
     def predict(links: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         block = np.block([[rows, links], [links.T, columns]])
-        return {"drrs": drrs, "bnnr": bnnr}[method](block, decomposition)[: len(rows), len(rows) :]
+        return {"drrs": drrs, "bnnr": bnnr}[method](block, decomposition)[
+            : len(rows), len(rows) :
+        ]
 
     return {"name": f"NumPy {np.__version__}, {decomposition}", **link_result(predict)}

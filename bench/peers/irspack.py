@@ -1,5 +1,7 @@
 # requires: irspack==0.5.2
-"""irspack: its EASE; and its own scoring, masking of seen items and top-N selection, on factors that it is given."""
+"""irspack: its EASE; and its own scoring, masking of seen items and top-N selection, on
+factors that it is given.
+"""
 
 import numpy as np
 from irspack import DenseSLIMRecommender, IALSRecommender
@@ -11,13 +13,17 @@ from bench.worker import THREADS, Result, Split, best_time
 
 def top_10(data: Split, factors: str, block: int = 256) -> Result:
     users, items = np.load(factors).values()
-    model = IALSRecommender(data.matrix(), n_components=users.shape[1], train_epochs=0, n_threads=THREADS).learn()
+    model = IALSRecommender(
+        data.matrix(), n_components=users.shape[1], train_epochs=0, n_threads=THREADS
+    ).learn()
     model.trainer.core_trainer.user, model.trainer.core_trainer.item = users, items
 
     def recommend() -> list[list[tuple[int, float]]]:
         lists = []
         for start in range(0, len(users), block):
-            scores = model.get_score_remove_seen_block(start, min(start + block, len(users)))
+            scores = model.get_score_remove_seen_block(
+                start, min(start + block, len(users))
+            )
             lists += retrieve_recommend_from_score(scores, [], 10, THREADS)
         return lists
 

@@ -15,16 +15,23 @@ def _clicks(data: Split) -> Any:
 
 
 def _ials(data: Split, n_components: float, **settings: Any) -> Scores:
-    model = IALSRecommender(_clicks(data), int(n_components), train_epochs=12, n_threads=THREADS, **settings)
+    model = IALSRecommender(
+        _clicks(data), int(n_components), train_epochs=12, n_threads=THREADS, **settings
+    )
     return model.learn().get_score
 
 
 def _slim(data: Split, **settings: Any) -> Scores:
-    return SLIMRecommender(_clicks(data), n_threads=THREADS, **settings).learn().get_score
+    return (
+        SLIMRecommender(_clicks(data), n_threads=THREADS, **settings).learn().get_score
+    )
 
 
 _MODELS = {"iALS": _ials, "SLIM": _slim}
-_STEPS = {"iALS": {"reg": 2**0.5, "alpha0": 2, "n_components": 2}, "SLIM": {"alpha": 2, "l1_ratio": 10}}
+_STEPS = {
+    "iALS": {"reg": 2**0.5, "alpha0": 2, "n_components": 2},
+    "SLIM": {"alpha": 2, "l1_ratio": 10},
+}
 
 
 def tune(data: Split, model: str, **start: float) -> Result:
@@ -34,4 +41,8 @@ def tune(data: Split, model: str, **start: float) -> Result:
 def fit(data: Split, model: str, **settings: float) -> Result:
     scores, seconds = timed(lambda: _MODELS[model](data, **settings))
     described = ", ".join(f"{name} {value:g}" for name, value in settings.items())
-    return {"name": f"irspack 0.5.2 {model} ({described})", "seconds": seconds, "ndcg": ndcg_of(data, scores)}
+    return {
+        "name": f"irspack 0.5.2 {model} ({described})",
+        "seconds": seconds,
+        "ndcg": ndcg_of(data, scores),
+    }

@@ -1,4 +1,6 @@
-"""SVT, APG and LMaFit, written plainly with SciPy. Each takes the same steps as mcfast's version."""
+"""SVT, APG and LMaFit, written plainly with SciPy. Each takes the same steps as
+mcfast's version.
+"""
 
 import numpy as np
 import scipy
@@ -19,19 +21,27 @@ class Observed:
         self.cells = Entries(*matrix.tocoo().coords, matrix.data)
 
     def errors(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.values - dots(self.cells, np.ascontiguousarray(left), np.ascontiguousarray(right))
+        return self.values - dots(
+            self.cells, np.ascontiguousarray(left), np.ascontiguousarray(right)
+        )
 
     def sparse(self, values: np.ndarray) -> csr_array:
-        return csr_array((values, self.matrix.indices, self.matrix.indptr), shape=self.matrix.shape)
+        return csr_array(
+            (values, self.matrix.indices, self.matrix.indptr), shape=self.matrix.shape
+        )
 
 
-def shrink(operator: csr_array | LinearOperator, threshold: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+def shrink(
+    operator: csr_array | LinearOperator, threshold: float, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     left, values, right = svds(operator, count, tol=SVDS_TOL, random_state=0)
     kept = values > threshold
     return left[:, kept] * (values[kept] - threshold), right[kept].T
 
 
-def plus_low_rank(sparse: csr_array, left: np.ndarray, right: np.ndarray) -> LinearOperator:
+def plus_low_rank(
+    sparse: csr_array, left: np.ndarray, right: np.ndarray
+) -> LinearOperator:
     transposed = sparse.T
 
     def forward(block: np.ndarray) -> np.ndarray:
@@ -43,7 +53,9 @@ def plus_low_rank(sparse: csr_array, left: np.ndarray, right: np.ndarray) -> Lin
     return LinearOperator(sparse.shape, forward, backward, forward, float, backward)
 
 
-def _svt(data: Observed, tau: float, step: float, tol: float) -> tuple[np.ndarray, np.ndarray, int]:
+def _svt(
+    data: Observed, tau: float, step: float, tol: float
+) -> tuple[np.ndarray, np.ndarray, int]:
     norm = svds(data.matrix, 1, return_singular_vectors=False)[0]
     dual, rank = np.ceil(tau / (step * norm)) * step * data.values, 0
     for count in range(1, 1000):
@@ -59,28 +71,53 @@ def _svt(data: Observed, tau: float, step: float, tol: float) -> tuple[np.ndarra
 
 
 def _apg(data: Observed, reg: float, tol: float) -> tuple[np.ndarray, np.ndarray, int]:
-    def distance(new: tuple[np.ndarray, np.ndarray], left: np.ndarray, right: np.ndarray) -> float:
+    def distance(
+        new: tuple[np.ndarray, np.ndarray], left: np.ndarray, right: np.ndarray
+    ) -> float:
         lefts, rights = np.hstack([new[0], -left]), np.hstack([new[1], right])
-        return float(np.linalg.norm(np.linalg.qr(lefts, "r") @ np.linalg.qr(rights, "r").T))
+        return float(
+            np.linalg.norm(np.linalg.qr(lefts, "r") @ np.linalg.qr(rights, "r").T)
+        )
 
     def value(left: np.ndarray, errors: np.ndarray) -> float:
         return errors @ errors / 2 + stage * np.linalg.norm(left, axis=0).sum()
 
-    now = before = (np.zeros((data.matrix.shape[0], 0)), np.zeros((data.matrix.shape[1], 0)), data.values)
-    stage, length, t_old, t = 0.7 * svds(data.matrix, 1, return_singular_vectors=False)[0], 1.0, 1.0, 1.0
+    now = before = (
+        np.zeros((data.matrix.shape[0], 0)),
+        np.zeros((data.matrix.shape[1], 0)),
+        data.values,
+    )
+    stage, length, t_old, t = (
+        0.7 * svds(data.matrix, 1, return_singular_vectors=False)[0],
+        1.0,
+        1.0,
+        1.0,
+    )
     wanted = 5
     for count in range(1, 1000):
         momentum = (t_old - 1) / t
-        left, right = np.hstack([(1 + momentum) * now[0], -momentum * before[0]]), np.hstack([now[1], before[1]])
+        left, right = (
+            np.hstack([(1 + momentum) * now[0], -momentum * before[0]]),
+            np.hstack([now[1], before[1]]),
+        )
         errors = now[2] + momentum * (now[2] - before[2])
         while True:
-            new = shrink(plus_low_rank(data.sparse(length * errors), left, right), length * stage, wanted)
+            new = shrink(
+                plus_low_rank(data.sparse(length * errors), left, right),
+                length * stage,
+                wanted,
+            )
             new_errors, moved = data.errors(*new), distance(new, left, right)
             curvature = np.sum((new_errors - errors) ** 2)
             if length <= 1 or length * curvature <= moved**2:
                 break
             length = max(1.0, 0.6 * length)
-        before, now, t_old, t = now, (*new, new_errors), t, (1 + np.sqrt(1 + 4 * t * t)) / 2
+        before, now, t_old, t = (
+            now,
+            (*new, new_errors),
+            t,
+            (1 + np.sqrt(1 + 4 * t * t)) / 2,
+        )
         if value(now[0], now[2]) > value(before[0], before[2]):
             t_old = t = 1.0
         change = moved / length / (stage * np.sqrt(new[0].shape[1]))
@@ -89,7 +126,8 @@ def _apg(data: Observed, reg: float, tol: float) -> tuple[np.ndarray, np.ndarray
             if stage == reg and change < tol:
                 return *new, count
             wanted = len(sizes) + 1
-        elif sizes.min() >= moved:  # the rank grows only once that gains more than a step does
+        elif sizes.min() >= moved:
+            # The rank grows only once that gains more than a step does.
             wanted += 5
         if 1.1 * length * curvature < moved**2 / 2:
             length *= 1.1
@@ -98,9 +136,14 @@ def _apg(data: Observed, reg: float, tol: float) -> tuple[np.ndarray, np.ndarray
     raise RuntimeError("APG did not converge")
 
 
-def _lmafit(data: Observed, rank: int, tol: float) -> tuple[np.ndarray, np.ndarray, int]:
+def _lmafit(
+    data: Observed, rank: int, tol: float
+) -> tuple[np.ndarray, np.ndarray, int]:
     (m, n), norm = data.matrix.shape, np.linalg.norm(data.values)
-    left, right = np.zeros((m, rank)), np.random.default_rng(0).standard_normal((n, rank))
+    left, right = (
+        np.zeros((m, rank)),
+        np.random.default_rng(0).standard_normal((n, rank)),
+    )
     errors, residual, weight, increment = data.values, norm, 1.0, 1.0
     for count in range(1, 1000):
         sparse = data.sparse(errors)
@@ -111,7 +154,12 @@ def _lmafit(data: Observed, rank: int, tol: float) -> tuple[np.ndarray, np.ndarr
         if ratio >= 1 and weight > 1:
             weight, increment = 1.0, 0.1 * max(weight - 1, increment)
             continue
-        left, right, errors, residual = new_left, new_right, new_errors, ratio * residual
+        left, right, errors, residual = (
+            new_left,
+            new_right,
+            new_errors,
+            ratio * residual,
+        )
         if residual < tol * norm:
             return left, right, count
         if ratio > 0.7:
@@ -120,8 +168,22 @@ def _lmafit(data: Observed, rank: int, tol: float) -> tuple[np.ndarray, np.ndarr
     raise RuntimeError("LMaFit did not converge")
 
 
-def recover(_: None, model: str, size: int, true_rank: int, oversampling: float, **parameters: float) -> Result:
+def recover(
+    _: None,
+    model: str,
+    size: int,
+    true_rank: int,
+    oversampling: float,
+    **parameters: float,
+) -> Result:
     sample = low_rank_sample((size, size), true_rank, oversampling=oversampling)
     solve = {"svt": _svt, "apg": _apg, "lmafit": _lmafit}[model]
-    (left, right, steps), seconds = timed(lambda: solve(Observed(sample.observed), **parameters))
-    return {"name": NAME, "seconds": seconds, "steps": steps, "error": sample.relative_error(left, right)}
+    (left, right, steps), seconds = timed(
+        lambda: solve(Observed(sample.observed), **parameters)
+    )
+    return {
+        "name": NAME,
+        "seconds": seconds,
+        "steps": steps,
+        "error": sample.relative_error(left, right),
+    }

@@ -1,7 +1,9 @@
-"""The compiled kernels: `from mcfast._kernels import als` gives the build that suits this processor.
+"""The compiled kernels: `from mcfast._kernels import als` gives the build that suits
+this processor.
 
-Kernels in src/scalar are built once and are ordinary submodules. The others are built for each instruction set and
-precision; the first floating-point array of a call decides which precision runs.
+Kernels in src/scalar are built once and are ordinary submodules. The others are built
+for each instruction set and precision; the first floating-point array of a call decides
+which precision runs.
 """
 
 import importlib
@@ -34,8 +36,12 @@ class _Kernel:
         def call(*args: Any, **kwargs: Any) -> Any:
             for arg in (*args, *kwargs.values()):
                 if isinstance(arg, np.ndarray) and arg.dtype.kind == "f":
-                    return getattr(_build(self._name, arg.dtype.char), function)(*args, **kwargs)
-            raise TypeError(f"{function} needs a floating-point array, which decides the precision")
+                    return getattr(_build(self._name, arg.dtype.char), function)(
+                        *args, **kwargs
+                    )
+            raise TypeError(
+                f"{function} needs a floating-point array, which decides the precision"
+            )
 
         setattr(self, function, call)
         return call

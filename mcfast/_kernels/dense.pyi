@@ -11,4 +11,12 @@ def cross(
     n_threads: int,
 ) -> float: ...
 def transform(rows: ndarray, small: ndarray, out: ndarray, n_threads: int) -> float: ...
-def combine(a: float, x: ndarray, b: float, y: ndarray, out: ndarray, dots: ndarray, n_threads: int) -> float: ...
+def combine(
+    a: float,
+    x: ndarray,
+    b: float,
+    y: ndarray,
+    out: ndarray,
+    dots: ndarray,
+    n_threads: int,
+) -> float: ...

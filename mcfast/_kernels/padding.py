@@ -1,4 +1,6 @@
-"""The layout in which kernels take factors: each row starts on a cache line and is padded with zeros to end on one."""
+"""The layout in which kernels take factors: each row starts on a cache line and is
+padded with zeros to end on one.
+"""
 
 from collections.abc import Callable
 
@@ -10,7 +12,9 @@ from mcfast._checks import check_memory
 LINE_BYTES = 64
 
 
-def aligned_rows(allocate: Callable[..., np.ndarray], n_rows: int, width: int, dtype: DTypeLike) -> np.ndarray:
+def aligned_rows(
+    allocate: Callable[..., np.ndarray], n_rows: int, width: int, dtype: DTypeLike
+) -> np.ndarray:
     """A matrix that starts on a cache line, in memory from `np.zeros` or `np.empty`."""
     n_bytes = n_rows * width * np.dtype(dtype).itemsize
     memory = allocate(n_bytes + LINE_BYTES, np.uint8)
@@ -25,13 +29,18 @@ def padded_width(rank: int, dtype: DTypeLike) -> int:
 
 def padded_zeros(n_rows: int, rank: int, dtype: DTypeLike) -> np.ndarray:
     width = padded_width(rank, dtype)
-    check_memory(n_rows * width * np.dtype(dtype).itemsize, f"{n_rows:,} rows of factors of rank {rank:,}")
+    check_memory(
+        n_rows * width * np.dtype(dtype).itemsize,
+        f"{n_rows:,} rows of factors of rank {rank:,}",
+    )
     return aligned_rows(np.zeros, n_rows, width, dtype)
 
 
 def padded(factors: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A copy of a matrix in that layout."""
-    rows = padded_zeros(len(factors), factors.shape[1], factors.dtype if dtype is None else dtype)
+    rows = padded_zeros(
+        len(factors), factors.shape[1], factors.dtype if dtype is None else dtype
+    )
     rows[:, : factors.shape[1]] = factors
     return rows
 

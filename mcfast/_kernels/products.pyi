@@ -1,7 +1,12 @@
 from numpy import ndarray
 
 def multiply(
-    indptr: ndarray, indices: ndarray, values: ndarray, right: ndarray, product: ndarray, n_threads: int
+    indptr: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    right: ndarray,
+    product: ndarray,
+    n_threads: int,
 ) -> float: ...
 def residuals(
     indptr: ndarray,

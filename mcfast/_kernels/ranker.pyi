@@ -1,6 +1,8 @@
 from numpy import ndarray
 
-def score(signals: ndarray, context: ndarray, layers: ndarray, scores: ndarray, n_threads: int) -> float: ...
+def score(
+    signals: ndarray, context: ndarray, layers: ndarray, scores: ndarray, n_threads: int
+) -> float: ...
 def gradient(
     signals: ndarray,
     context: ndarray,

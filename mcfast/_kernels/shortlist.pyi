@@ -1,6 +1,12 @@
 from numpy import ndarray
 
-def dots(queries: ndarray, factors: ndarray, candidates: ndarray, products: ndarray, n_threads: int) -> float: ...
+def dots(
+    queries: ndarray,
+    factors: ndarray,
+    candidates: ndarray,
+    products: ndarray,
+    n_threads: int,
+) -> float: ...
 def closeness(
     queries: ndarray,
     factors: ndarray,
@@ -12,4 +18,6 @@ def closeness(
     signals: ndarray,
     n_threads: int,
 ) -> float: ...
-def rescale(signals: ndarray, scales: ndarray, find_scales: bool, n_threads: int) -> float: ...
+def rescale(
+    signals: ndarray, scales: ndarray, find_scales: bool, n_threads: int
+) -> float: ...

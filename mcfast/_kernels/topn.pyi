@@ -17,5 +17,10 @@ def search(
     n_threads: int,
 ) -> float: ...
 def diversify(
-    gains: ndarray, candidates: ndarray, directions: ndarray, penalty: float, chosen: ndarray, n_threads: int
+    gains: ndarray,
+    candidates: ndarray,
+    directions: ndarray,
+    penalty: float,
+    chosen: ndarray,
+    n_threads: int,
 ) -> float: ...

@@ -11,4 +11,10 @@ def grow(
     thresholds: ndarray,
     values: ndarray,
 ) -> None: ...
-def add_predictions(features: ndarray, links: ndarray, thresholds: ndarray, values: ndarray, out: ndarray) -> None: ...
+def add_predictions(
+    features: ndarray,
+    links: ndarray,
+    thresholds: ndarray,
+    values: ndarray,
+    out: ndarray,
+) -> None: ...

@@ -1,4 +1,6 @@
-"""Uses of matrix completion that need logic of their own. The names are in `__init__.pyi` and load on first use."""
+"""Uses of matrix completion that need logic of their own. The names are in
+`__init__.pyi` and load on first use.
+"""
 
 import lazy_loader
 

@@ -1,7 +1,8 @@
 """The `mcfast` command.
 
-To add a command, write it in a module here from the parts in `options` and `output`, and list it in `COMMANDS`.
-These modules import NumPy, pandas and the models only inside functions, so that `mcfast --help` answers at once.
+To add a command, write it in a module here from the parts in `options` and `output`,
+and list it in `COMMANDS`. These modules import NumPy, pandas and the models only inside
+functions, so that `mcfast --help` answers at once.
 """
 
 import sys
@@ -41,7 +42,11 @@ Examples:
 """
 
 
-@click.group(commands=COMMANDS, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=COMMANDS,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="mcfast-lowrank", message="mcfast %(version)s")
 def cli() -> None:
     """Fill in the missing entries of a matrix: predict ratings and recommend items.
@@ -51,12 +56,16 @@ def cli() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 0, with 1 and one line for bad input, or with 2 and one line for bad usage."""
+    """Run a command and exit: with 0, with 1 and one line for bad input, or with 2 and
+    one line for bad usage.
+    """
     if arguments is None:
         trim_overheads()
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {describe_error(message)}")
+            warnings.showwarning = lambda message, *_, **__: say(
+                f"Warning: {describe_error(message)}"
+            )
             sys.exit(cli.main(arguments, "mcfast", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

@@ -19,12 +19,20 @@ def info(model_file: str | None) -> None:
         model = mcfast.load(model_file)
         facts = {
             "model": type(model).__name__,
-            "parameters": ", ".join(f"{name}={value!r}" for name, value in model.get_params(deep=False).items()),
+            "parameters": ", ".join(
+                f"{name}={value!r}"
+                for name, value in model.get_params(deep=False).items()
+            ),
             "users": f"{len(model.user_ids_):,}",
             "items": f"{len(model.item_ids_):,}",
             "rank": getattr(model, "rank_", "none (it has no factors)"),
-            "sweeps": f"{model.n_iter_} ({'converged' if model.converged_ else 'not converged'})",
-            "training data": "not kept" if model.fitted.ratings is None else model.fitted.ratings,
+            "sweeps": (
+                f"{model.n_iter_} "
+                f"({'converged' if model.converged_ else 'not converged'})"
+            ),
+            "training data": "not kept"
+            if model.fitted.ratings is None
+            else model.fitted.ratings,
         }
     for name, fact in facts.items():
         click.echo(printable(f"{name}: {fact}"))

@@ -32,23 +32,54 @@ Examples:
 @click.command(epilog=_EXAMPLES)
 @click.argument("ratings_file", metavar="RATINGS", type=INPUT_FILE)
 @click.option(
-    "-m", "--model", "models", multiple=True, metavar="NAME", help="Repeatable, or 'all'.  [default: suitable]"
+    "-m",
+    "--model",
+    "models",
+    multiple=True,
+    metavar="NAME",
+    help="Repeatable, or 'all'.  [default: suitable]",
 )
-@click.option("--test", type=INPUT_FILE, metavar="FILE", help="Fit all of RATINGS, and test on this file.")
-@click.option("--test-size", type=float, help="The share, or number, to test on.  [default: 0.1; 1 with --by last]")
+@click.option(
+    "--test",
+    type=INPUT_FILE,
+    metavar="FILE",
+    help="Fit all of RATINGS, and test on this file.",
+)
+@click.option(
+    "--test-size",
+    type=float,
+    help="The share, or number, to test on.  [default: 0.1; 1 with --by last]",
+)
 @click.option(
     "--by",
     type=click.Choice(["random", "user", "last", "time"]),
-    help="Test on random ratings, random ones of each user, each user's last, or the latest of all.  [default: random]",
+    help=(
+        "Test on random ratings, random ones of each user, each user's last, or the "
+        "latest of all.  [default: random]"
+    ),
 )
-@click.option("--at", type=Moment(), help="Test on all from this date or time on. It implies --by time.")
+@click.option(
+    "--at",
+    type=Moment(),
+    help="Test on all from this date or time on. It implies --by time.",
+)
 @click.option("--folds", type=click.IntRange(2), help="Average over this many folds.")
 @scored_length_option
 @threshold_option
-@click.option("--metric", metavar="NAME", help="What to sort by.  [default: rmse; ndcg for counts]")
+@click.option(
+    "--metric",
+    metavar="NAME",
+    help="What to sort by.  [default: rmse; ndcg for counts]",
+)
 @include_seen_option
-@click.option("--random-state", type=click.IntRange(0), default=0, help="The seed of the split.")
-@click.option("--plot", type=click.Path(dir_okay=False), help="Also draw the result: .png, .svg or .pdf.")
+@click.option(
+    "--random-state", type=click.IntRange(0), default=0, help="The seed of the split."
+)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False),
+    help="Also draw the result: .png, .svg or .pdf.",
+)
 @features_options
 @unknown_option
 @table_output
@@ -67,7 +98,8 @@ def compare(
 ) -> None:
     """Compare the accuracy and speed of models on a file of ratings.
 
-    Each is fitted to the same part of RATINGS and tested on the rest. The best comes first.
+    Each is fitted to the same part of RATINGS and tested on the rest. The best comes
+    first.
     """
     import mcfast
     from mcfast.models.registry import model_class
@@ -81,17 +113,28 @@ def compare(
         check_file_output(plot, ratings_file, test)
         pyplot().switch_backend("agg")
     names = [name.strip() for listed in models for name in listed.split(",")]
-    kinds = {model_class(name).input_kind for name in names} if names != ["all"] else set()
-    ratings = mcfast.read_ratings(ratings_file, **{"kind": "counts" if kinds == {"counts"} else None, **reading})
+    kinds = (
+        {model_class(name).input_kind for name in names} if names != ["all"] else set()
+    )
+    ratings = mcfast.read_ratings(
+        ratings_file, **{"kind": "counts" if kinds == {"counts"} else None, **reading}
+    )
     if test is not None:
         kind = "counts" if ratings.kind == "counts" else None
-        settings["test"] = mcfast.read_ratings(test, like=ratings, **{"kind": kind, **reading})
+        settings["test"] = mcfast.read_ratings(
+            test, like=ratings, **{"kind": kind, **reading}
+        )
     settings |= read_feature_files(feature_files, ratings, reading)
     settings["by"] = settings["by"] or ("random" if settings["at"] is None else "time")
     if test_size is not None:
-        settings["test_size"] = int(test_size) if test_size >= 1 and test_size.is_integer() else test_size
+        settings["test_size"] = (
+            int(test_size) if test_size >= 1 and test_size.is_integer() else test_size
+        )
     table = mcfast.compare(
-        ratings, "all" if names == ["all"] else names or None, exclude_seen=not include_seen, **settings
+        ratings,
+        "all" if names == ["all"] else names or None,
+        exclude_seen=not include_seen,
+        **settings,
     )
     say(f"Compared {len(table)} models on {summary(ratings)}.")
     show(table, output)

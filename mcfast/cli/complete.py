@@ -34,7 +34,10 @@ _REPORTED_COLUMNS, _MOST_DECIMALS = 20, 10
     "--draws",
     type=click.IntRange(1),
     metavar="M",
-    help="Multiple imputation: write M copies with their gaps drawn at random, numbered in a first column, 'draw'.",
+    help=(
+        "Multiple imputation: write M copies with their gaps drawn at random, "
+        "numbered in a first column, 'draw'."
+    ),
 )
 @click.option(
     "--order",
@@ -51,10 +54,11 @@ def complete(
     model: str | None,
     parameters: dict[str, Any],
 ) -> None:
-    """Fill the gaps in a table's numbers and categories, and report how well each column is filled.
+    """Fill the gaps in a table's numbers and categories, and report how well each
+    column is filled.
 
-    Observed cells come back as they were typed, and fills have as many decimals as their column. Ids, codes, dates and
-    free text are never filled.
+    Observed cells come back as they were typed, and fills have as many decimals as
+    their column. Ids, codes, dates and free text are never filled.
     """
     import pandas as pd
 
@@ -66,26 +70,46 @@ def complete(
     check_output(output, table_file)
     typed = read_typed_table(table_file, **reading)
     if draws and "draw" in (*typed.frame.columns, typed.frame.index.name):
-        raise click.UsageError("--draws adds a column named 'draw', and the table already has one: rename that")
+        raise click.UsageError(
+            "--draws adds a column named 'draw', and the table already has one: "
+            "rename that"
+        )
     table = Table(typed.frame, codes=typed.codes)
-    filling = start_filling(table, model, parameters, order=False if order == "none" else order, draws=draws)
-    matrices = filling.draws(draws) if draws and isinstance(filling, Filling) else [filling.fill()[0]]
+    filling = start_filling(
+        table, model, parameters, order=False if order == "none" else order, draws=draws
+    )
+    matrices = (
+        filling.draws(draws)
+        if draws and isinstance(filling, Filling)
+        else [filling.fill()[0]]
+    )
     frames = [_rounded(table.filled(matrix), typed) for matrix in matrices]
     left = frames[0].isna().to_numpy(bool).sum(axis=0)
     if not (output or "").lower().endswith(PARQUET_ENDINGS):
         frames = [typed.as_typed(frame) for frame in frames]
     if draws:
         for number, frame in enumerate(frames, 1):
-            frame.insert(0, "draw", number if typed.cells is typed.frame else str(number))
-        numbered = isinstance(frames[0].index, pd.RangeIndex) and frames[0].index.name is None
+            frame.insert(
+                0, "draw", number if typed.cells is typed.frame else str(number)
+            )
+        numbered = (
+            isinstance(frames[0].index, pd.RangeIndex) and frames[0].index.name is None
+        )
         frames = [pd.concat(frames, ignore_index=numbered)]
     # A .csv file that is written from another format gets commas.
-    same_kind = output in (None, "-") or typed.sep != "\t" or Path(str(output)).suffix == Path(table_file).suffix
+    same_kind = (
+        output in (None, "-")
+        or typed.sep != "\t"
+        or Path(str(output)).suffix == Path(table_file).suffix
+    )
     show(frames[0], output, typed.sep if same_kind else ",")
 
     say(f"Filled {table.missing.sum() - left.sum():,} gaps in {table.shape[0]:,} rows.")
     if unfilled := sorted(set(left.nonzero()[0].tolist()) - set(table.empty_columns())):
-        say(f"The gaps in {table.listed(unfilled)} stay empty: ids, codes, dates and free text are never invented.")
+        say(
+            f"The gaps in {table.listed(unfilled)} stay empty: ids, codes, dates and "
+            "free text are never invented."
+        )
     if not draws:
         _print_report(filling.report())
 
@@ -98,18 +122,34 @@ def _rounded(filled: pd.DataFrame, typed: TypedTable) -> pd.DataFrame:
     columns = np.flatnonzero([dtype == np.float64 for dtype in filled.dtypes])
     if typed.cells is typed.frame or not len(columns):
         return filled
-    seen, values = typed.frame.iloc[:, columns].to_numpy(), filled.iloc[:, columns].to_numpy(copy=True)
+    seen, values = (
+        typed.frame.iloc[:, columns].to_numpy(),
+        filled.iloc[:, columns].to_numpy(copy=True),
+    )
     waiting = np.flatnonzero(~np.isnan(seen).all(axis=0))
     for decimals in range(_MOST_DECIMALS + 1):
-        fits = ~(np.abs(seen[:, waiting].round(decimals) - seen[:, waiting]) > 0).any(axis=0)
+        fits = ~(np.abs(seen[:, waiting].round(decimals) - seen[:, waiting]) > 0).any(
+            axis=0
+        )
         if decimals == 0:  # 4.0 is not typed as a whole number
-            cells = pd.Series(typed.cells.iloc[:, columns[waiting[fits]]].to_numpy().ravel(), dtype="string")
-            marked = cells.str.contains(typed.decimal + "0", regex=False).fillna(False).to_numpy(bool)
+            cells = pd.Series(
+                typed.cells.iloc[:, columns[waiting[fits]]].to_numpy().ravel(),
+                dtype="string",
+            )
+            marked = (
+                cells.str.contains(typed.decimal + "0", regex=False)
+                .fillna(False)
+                .to_numpy(bool)
+            )
             fits[fits] = ~marked.reshape(len(seen), fits.sum()).any(axis=0)
-        values[:, waiting[fits]] = values[:, waiting[fits]].round(decimals) + 0.0  # which turns -0 into 0
+        # Which turns -0 into 0.
+        values[:, waiting[fits]] = values[:, waiting[fits]].round(decimals) + 0.0
         waiting = waiting[~fits]
     others = np.delete(np.arange(filled.shape[1]), columns)
-    parts = [pd.DataFrame(values, filled.index), filled.iloc[:, others].set_axis(others, axis=1)]
+    parts = [
+        pd.DataFrame(values, filled.index),
+        filled.iloc[:, others].set_axis(others, axis=1),
+    ]
     joined = pd.concat([parts[0].set_axis(columns, axis=1), parts[1]], axis=1)
     return joined.sort_index(axis=1).set_axis(filled.columns, axis=1)
 
@@ -118,9 +158,15 @@ def _print_report(report: pd.DataFrame) -> None:
     scored = report[(report.gaps > 0) & report.error.notna()]
     if not len(scored):
         return
-    shown = scored.iloc[scored.gaps.to_numpy().argsort(kind="stable")[::-1][:_REPORTED_COLUMNS]]
-    shown = (shown if len(shown) < len(scored) else scored).rename(columns={"mean_error": "the mean's"})
+    shown = scored.iloc[
+        scored.gaps.to_numpy().argsort(kind="stable")[::-1][:_REPORTED_COLUMNS]
+    ]
+    shown = (shown if len(shown) < len(scored) else scored).rename(
+        columns={"mean_error": "the mean's"}
+    )
     say("Errors on held-out cells, as RMSE or the share of wrong labels:")
-    click.echo(as_text(shown.set_axis(shown.index.to_flat_index().rename("column"))), err=True)
+    click.echo(
+        as_text(shown.set_axis(shown.index.to_flat_index().rename("column"))), err=True
+    )
     if len(shown) < len(scored):
         say(f"... and {len(scored) - len(shown):,} columns with fewer gaps")

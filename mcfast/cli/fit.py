@@ -24,11 +24,29 @@ Examples:
 
 @click.command(cls=ModelCommand, epilog=_EXAMPLES)
 @click.argument("ratings_file", metavar="RATINGS", type=click.Path())
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="Where to save the model.")
-@click.option("--no-ratings", is_flag=True, help="Leave the training ratings out of the saved model.")
-@click.option("--no-users", is_flag=True, help="Save a model to share, with nothing about any user.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False),
+    help="Where to save the model.",
+)
+@click.option(
+    "--no-ratings",
+    is_flag=True,
+    help="Leave the training ratings out of the saved model.",
+)
+@click.option(
+    "--no-users",
+    is_flag=True,
+    help="Save a model to share, with nothing about any user.",
+)
 @features_options
-@click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster. RATINGS may then be a folder of parts.")
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Fit on this Dask cluster. RATINGS may then be a folder of parts.",
+)
 @ratings_options
 def fit(
     ratings_file: str,
@@ -43,11 +61,12 @@ def fit(
 ) -> None:
     """Fit a model to a file of ratings, and save it.
 
-    RATINGS is delimited text, .xlsx, Parquet or Matrix Market, plain or compressed. With no --model, the best one for
-    the kind of data is used. The saved model includes the ratings, so that lists can leave out what a user has seen.
+    RATINGS is delimited text, .xlsx, Parquet or Matrix Market, plain or compressed.
+    With no --model, the best one for the kind of data is used. The saved model includes
+    the ratings, so that lists can leave out what a user has seen.
 
-    A table of features has a row for each id, and columns of numbers, labels or free text. Items in it that nobody has
-    rated yet can be listed too.
+    A table of features has a row for each id, and columns of numbers, labels or free
+    text. Items in it that nobody has rated yet can be listed too.
     """
     import mcfast
     from mcfast.models.registry import model_class
@@ -55,7 +74,9 @@ def fit(
     if scheduler is not None:
         if feature_files:
             raise click.UsageError("a fit on a cluster takes no features")
-        return _fit_on_cluster(ratings_file, output, scheduler, model, reading | parameters, no_users)
+        return _fit_on_cluster(
+            ratings_file, output, scheduler, model, reading | parameters, no_users
+        )
     INPUT_FILE(ratings_file)
     check_file_output(output, ratings_file, *feature_files.values())
     kind = model and model_class(model).input_kind
@@ -68,23 +89,39 @@ def fit(
     say_kind(ratings)
     say(f"Fitted {type(fitted).__name__} to {summary(ratings)} in {seconds:.2f} s.")
     for side in feature_files:
-        _say_described(side, features[f"{side}_features"].index, getattr(ratings, f"{side}_index"))
+        _say_described(
+            side, features[f"{side}_features"].index, getattr(ratings, f"{side}_index")
+        )
     _say_saved(output, no_ratings, no_users)
 
 
 def _say_described(side: str, described: Any, rated: Any) -> None:
-    """Say how many ids matched. One that does not match counts as new, so a mistake would otherwise go unseen."""
+    """Say how many ids matched. One that does not match counts as new, so a mistake
+    would otherwise go unseen.
+    """
     n_rated = int((rated.look_up(described) >= 0).sum())
-    say(f"The features describe {n_rated:,} of those {side}s, and {len(described) - n_rated:,} new ones.")
+    say(
+        f"The features describe {n_rated:,} of those {side}s, and "
+        f"{len(described) - n_rated:,} new ones."
+    )
 
 
 def _say_saved(output: str, no_ratings: bool, no_users: bool) -> None:
-    contents = "with nothing about any user" if no_users else f"with{'out' * no_ratings} the training data"
+    contents = (
+        "with nothing about any user"
+        if no_users
+        else f"with{'out' * no_ratings} the training data"
+    )
     say(f"Saved {output}, {contents}.")
 
 
 def _fit_on_cluster(
-    path: str, output: str, scheduler: str, model: str | None, options: dict[str, Any], no_users: bool
+    path: str,
+    output: str,
+    scheduler: str,
+    model: str | None,
+    options: dict[str, Any],
+    no_users: bool,
 ) -> None:
     from mcfast.distributed import fit_with_summary
     from mcfast.distributed.files import find_files
@@ -93,6 +130,9 @@ def _fit_on_cluster(
     start = time.perf_counter()
     fitted, ratings = fit_with_summary(path, model, scheduler, **options)
     say_kind(ratings)
-    say(f"Fitted {type(fitted).__name__} to {summary(ratings)} in {time.perf_counter() - start:.2f} s.")
+    say(
+        f"Fitted {type(fitted).__name__} to {summary(ratings)} in "
+        f"{time.perf_counter() - start:.2f} s."
+    )
     fitted.save(output, keep_users=not no_users)
     _say_saved(output, True, no_users)

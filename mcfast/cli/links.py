@@ -28,7 +28,10 @@ Examples:
     help="One list for each row, for each column, or for all pairs.",
 )
 @click.option(
-    "--method", type=click.Choice(["blend", "drrs", "bnnr"], case_sensitive=False), default="blend", show_default=True
+    "--method",
+    type=click.Choice(["blend", "drrs", "bnnr"], case_sensitive=False),
+    default="blend",
+    show_default=True,
 )
 @click.option(
     "--cross-validate",
@@ -50,8 +53,9 @@ def links(
 ) -> None:
     """Rank the pairs that are not linked yet, such as drugs and diseases.
 
-    LINKS is a matrix of 0 and 1, or two columns that list the linked pairs. The similarities are square matrices, of
-    its rows and of its columns, and are matched to it by their labels.
+    LINKS is a matrix of 0 and 1, or two columns that list the linked pairs. The
+    similarities are square matrices, of its rows and of its columns, and are matched to
+    it by their labels.
     """
     import pandas as pd
 
@@ -61,6 +65,13 @@ def links(
     check_output(output, known, row_similarity, column_similarity)
     network = read_network(known, row_similarity, column_similarity, **reading)
     if cross_validate:
-        show(pd.DataFrame([cross_validate_links(*network, method, hold_out=cross_validate)]), output)
+        show(
+            pd.DataFrame(
+                [cross_validate_links(*network, method, hold_out=cross_validate)]
+            ),
+            output,
+        )
     else:
-        show(rank_links(*network, method, n=n, per=None if per == "all" else per), output)
+        show(
+            rank_links(*network, method, n=n, per=None if per == "all" else per), output
+        )

@@ -25,12 +25,23 @@ if TYPE_CHECKING:
     from mcfast.base import Model
 
 among_option = click.option(
-    "--among", type=INPUT_FILE, metavar="FILE", help="Choose among the items in this file alone."
+    "--among",
+    type=INPUT_FILE,
+    metavar="FILE",
+    help="Choose among the items in this file alone.",
 )
-exclude_option = click.option("-x", "--exclude", multiple=True, metavar="ID", help="Leave this one out. Repeatable.")
+exclude_option = click.option(
+    "-x",
+    "--exclude",
+    multiple=True,
+    metavar="ID",
+    help="Leave this one out. Repeatable.",
+)
 
 
-def _filters(model: Model, side: str, among: str | None, exclude: Sequence[str]) -> dict[str, Any]:
+def _filters(
+    model: Model, side: str, among: str | None, exclude: Sequence[str]
+) -> dict[str, Any]:
     from mcfast.io.ratings import read_items
 
     return {
@@ -50,8 +61,20 @@ Examples:
 """
 )
 @model_argument
-@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="Whose list. Repeatable.  [default: everyone]")
-@click.option("--history", type=INPUT_FILE, metavar="FILE", help="The ratings of somebody new, or of several.")
+@click.option(
+    "-u",
+    "--user",
+    "users",
+    multiple=True,
+    metavar="ID",
+    help="Whose list. Repeatable.  [default: everyone]",
+)
+@click.option(
+    "--history",
+    type=INPUT_FILE,
+    metavar="FILE",
+    help="The ratings of somebody new, or of several.",
+)
 @length_option
 @among_option
 @exclude_option
@@ -86,28 +109,40 @@ def recommend(
 ) -> None:
     """List the best items that users have not rated yet.
 
-    A --history file has an item and a value in each row, and a user too if it holds several people's. The options for
-    reading files apply to it.
+    A --history file has an item and a value in each row, and a user too if it holds
+    several people's. The options for reading files apply to it.
     """
     import mcfast
     from mcfast.io.ratings import read_history
 
     if history and users:
-        raise click.UsageError("give either --user, for those whom the model knows, or --history")
+        raise click.UsageError(
+            "give either --user, for those whom the model knows, or --history"
+        )
     if reading and not (history or feature_files):
         raise click.UsageError("the options for reading a file apply only to --history")
     check_output(output, model_file, history, among, *feature_files.values())
     model = load_described(model_file, feature_files, reading)
     choices = _filters(model, "item", among, exclude)
-    choices |= {"diversity": diversity, "novelty": novelty, "exclude_seen": not include_seen}
+    choices |= {
+        "diversity": diversity,
+        "novelty": novelty,
+        "exclude_seen": not include_seen,
+    }
     if by == "rating" and model.input_kind == "counts":
-        raise click.UsageError("--by rating needs a model of ratings, and this one was fitted to counts")
-    if isinstance(model, mcfast.Ensemble):  # the other models of ratings have no other order
+        raise click.UsageError(
+            "--by rating needs a model of ratings, and this one was fitted to counts"
+        )
+    # The other models of ratings have no other order.
+    if isinstance(model, mcfast.Ensemble):
         choices["by"] = by
     if history:
         rated = read_history(history, model, model.fitted.holds_counts, **reading)
         lists = model.recommend_for(
-            rated, n, unknown={None: "warn", "raise": "raise"}.get(unknown, "ignore"), **choices
+            rated,
+            n,
+            unknown={None: "warn", "raise": "raise"}.get(unknown, "ignore"),
+            **choices,
         )
     else:
         ids = typed_ids(model, "user", users) if users else None
@@ -126,8 +161,22 @@ Examples:
 """
 )
 @model_argument
-@click.option("-i", "--item", "items", multiple=True, metavar="ID", help="Repeatable.  [default: every item]")
-@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="List similar users instead. Repeatable.")
+@click.option(
+    "-i",
+    "--item",
+    "items",
+    multiple=True,
+    metavar="ID",
+    help="Repeatable.  [default: every item]",
+)
+@click.option(
+    "-u",
+    "--user",
+    "users",
+    multiple=True,
+    metavar="ID",
+    help="List similar users instead. Repeatable.",
+)
 @length_option
 @among_option
 @exclude_option
@@ -148,9 +197,13 @@ def similar(
     In most models the score is the cosine of their factors.
     """
     if users and (items or among):
-        raise click.UsageError("--user lists users, and so goes with neither --item nor --among")
+        raise click.UsageError(
+            "--user lists users, and so goes with neither --item nor --among"
+        )
     check_output(output, model_file, among, *feature_files.values())
     model = load_described(model_file, feature_files, {})
-    side, find = ("user", model.similar_users) if users else ("item", model.similar_items)
+    side, find = (
+        ("user", model.similar_users) if users else ("item", model.similar_items)
+    )
     ids = typed_ids(model, side, users or items) if users or items else None
     show(find(ids, n, **_filters(model, side, among, exclude)), output)

@@ -1,4 +1,6 @@
-"""Notes and errors. They go to standard error, one line each, so that standard output holds only the result."""
+"""Notes and errors. They go to standard error, one line each, so that standard output
+holds only the result.
+"""
 
 import re
 from typing import Any
@@ -20,7 +22,17 @@ _FLAGS = {
 }
 _WITH_VALUE = (
     *("kind", "duplicates", "missing_ids", "scale", "text", "index"),
-    *("encoding", "sep", "skip_rows", "skip_footer", "decimal", "missing", "date_format", "sheet", "member"),
+    *(
+        "encoding",
+        "sep",
+        "skip_rows",
+        "skip_footer",
+        "decimal",
+        "missing",
+        "date_format",
+        "sheet",
+        "member",
+    ),
     *("unknown", "test", "folds", "test_size", "by", "at", "threshold"),
 )
 # Quoted text comes first and is left alone: it may be the user's own.
@@ -31,7 +43,9 @@ _KEYWORD = re.compile(
 
 
 def printable(text: str) -> str:
-    """Text from a file, with the control characters that a terminal would obey spelled out."""
+    """Text from a file, with the control characters that a terminal would obey spelled
+    out.
+    """
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -40,7 +54,9 @@ def say(message: str) -> None:
 
 
 def describe_error(error: Exception | str) -> str:
-    """The library's message, with its Python keywords respelled as this program's options."""
+    """The library's message, with its Python keywords respelled as this program's
+    options.
+    """
     if isinstance(error, OSError) and error.strerror and error.filename:
         return f"{error.filename}: {error.strerror}"
     return _KEYWORD.sub(_as_option, str(error) or type(error).__name__)
@@ -57,16 +73,29 @@ def _as_option(match: re.Match[str]) -> str:
     if name in ROLES:
         return f"--{name}-column {value}".strip()
     if name in _WITH_VALUE:
-        return f"--{name.replace('_', '-')} {match['value'] if value in ('.', ',') else value}".strip()
+        return (
+            f"--{name.replace('_', '-')} "
+            f"{match['value'] if value in ('.', ',') else value}"
+        ).strip()
     return match[0]
 
 
 def say_kind(ratings: Any) -> None:
     if ratings.kind_reason is not None:
         other = "ratings" if ratings.kind == "counts" else "counts"
-        say(f"Read as {ratings.kind}, since {ratings.kind_reason}; --kind {other} overrides this.")
+        say(
+            f"Read as {ratings.kind}, since {ratings.kind_reason}; --kind {other} "
+            "overrides this."
+        )
 
 
 def summary(ratings: Any) -> str:
-    dropped = f" ({ratings.n_dropped:,} incomplete rows left out)" if ratings.n_dropped else ""
-    return f"{len(ratings):,} {ratings.kind} of {ratings.n_items:,} items by {ratings.n_users:,} users{dropped}"
+    dropped = (
+        f" ({ratings.n_dropped:,} incomplete rows left out)"
+        if ratings.n_dropped
+        else ""
+    )
+    return (
+        f"{len(ratings):,} {ratings.kind} of {ratings.n_items:,} items by "
+        f"{ratings.n_users:,} users{dropped}"
+    )

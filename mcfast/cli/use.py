@@ -19,7 +19,12 @@ from mcfast.cli.options import (
     unknown_option,
 )
 from mcfast.cli.output import check_file_output, check_output, show, table_output
-from mcfast.cli.saved import load_described, read_feature_files, report_unknown, typed_ids
+from mcfast.cli.saved import (
+    load_described,
+    read_feature_files,
+    report_unknown,
+    typed_ids,
+)
 
 
 @click.command(
@@ -31,8 +36,22 @@ Examples:
 )
 @model_argument
 @click.argument("pairs_file", metavar="[PAIRS]", type=INPUT_FILE, required=False)
-@click.option("-u", "--user", "users", multiple=True, metavar="ID", help="In place of PAIRS. Repeatable.")
-@click.option("-i", "--item", "items", multiple=True, metavar="ID", help="Each item goes with each --user.")
+@click.option(
+    "-u",
+    "--user",
+    "users",
+    multiple=True,
+    metavar="ID",
+    help="In place of PAIRS. Repeatable.",
+)
+@click.option(
+    "-i",
+    "--item",
+    "items",
+    multiple=True,
+    metavar="ID",
+    help="Each item goes with each --user.",
+)
 @features_options
 @unknown_option
 @table_output
@@ -49,8 +68,9 @@ def predict(
 ) -> None:
     """Predict the values of (user, item) pairs.
 
-    PAIRS is a file with a user and an item in each row. The result has one row for each of them, in the same order.
-    Tables of features describe ids that the model has not met.
+    PAIRS is a file with a user and an item in each row. The result has one row for each
+    of them, in the same order. Tables of features describe ids that the model has not
+    met.
     """
     import numpy as np
     import pandas as pd
@@ -64,9 +84,22 @@ def predict(
     if pairs_file:
         pairs = mcfast.read_pairs(pairs_file, like=model, **reading)
     else:
-        user_ids, item_ids = typed_ids(model, "user", users), typed_ids(model, "item", items)
-        pairs = pd.DataFrame({"user": np.repeat(user_ids, len(items)), "item": np.tile(item_ids, len(users))})
-    predictions = model.predict(pairs["user"], pairs["item"], times=pairs.get("time"), unknown=unknown or "baseline")
+        user_ids, item_ids = (
+            typed_ids(model, "user", users),
+            typed_ids(model, "item", items),
+        )
+        pairs = pd.DataFrame(
+            {
+                "user": np.repeat(user_ids, len(items)),
+                "item": np.tile(item_ids, len(users)),
+            }
+        )
+    predictions = model.predict(
+        pairs["user"],
+        pairs["item"],
+        times=pairs.get("time"),
+        unknown=unknown or "baseline",
+    )
     for side in ("user", "item") if unknown is None else ():
         report_unknown(model, side, pairs[side])
     show(pairs[["user", "item"]].assign(prediction=predictions), output)
@@ -87,7 +120,11 @@ Examples:
 @include_seen_option
 @diversity_option
 @novelty_option
-@click.option("--allow-training-pairs", is_flag=True, help="Score pairs that the model was fitted to.")
+@click.option(
+    "--allow-training-pairs",
+    is_flag=True,
+    help="Score pairs that the model was fitted to.",
+)
 @unknown_option
 @table_output
 @ratings_options
@@ -106,7 +143,8 @@ def evaluate(
 ) -> None:
     """Score a model on ratings that it was not fitted to.
 
-    A model of ratings gets RMSE and MAE, and with -n also the measures of its lists. A model of counts gets only those.
+    A model of ratings gets RMSE and MAE, and with -n also the measures of its lists. A
+    model of counts gets only those.
     """
     import pandas as pd
 
@@ -118,7 +156,10 @@ def evaluate(
     test = mcfast.read_ratings(test_file, like=model, **{"kind": kind, **reading})
     lists_only = test.kind == "counts" and kind is None and "kind" not in reading
     if lists_only and n is None:
-        raise ValueError(f"{test_file} has no values to compare the predictions with; -n 10 scores the lists")
+        raise ValueError(
+            f"{test_file} has no values to compare the predictions with; -n 10 scores "
+            "the lists"
+        )
     scores = mcfast.evaluate(
         model,
         test,
@@ -131,7 +172,9 @@ def evaluate(
         allow_training_pairs=allow_training_pairs,
     )
     if lists_only:
-        scores = {name: score for name, score in scores.items() if name not in ("rmse", "mae")}
+        scores = {
+            name: score for name, score in scores.items() if name not in ("rmse", "mae")
+        }
     if test.n_dropped:
         say(f"{test.n_dropped:,} incomplete rows were left out.")
     show(pd.DataFrame([scores]), output)
@@ -147,23 +190,37 @@ Examples:
 )
 @model_argument
 @click.argument("ratings_file", metavar="[RATINGS]", type=INPUT_FILE, required=False)
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="Where to save it; may be MODEL.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False),
+    help="Where to save it; may be MODEL.",
+)
 @features_options
 @ratings_options
 def update(
-    model_file: str, ratings_file: str | None, output: str, feature_files: dict[str, str], reading: dict[str, Any]
+    model_file: str,
+    ratings_file: str | None,
+    output: str,
+    feature_files: dict[str, str],
+    reading: dict[str, Any],
 ) -> None:
     """Add ratings, users and items to a model.
 
-    A new value for a known pair replaces the old one, and counts add up. Events with times that the model already has
-    are refused. A model that was fitted with features also takes those of new ids, with or without RATINGS.
+    A new value for a known pair replaces the old one, and counts add up. Events with
+    times that the model already has are refused. A model that was fitted with features
+    also takes those of new ids, with or without RATINGS.
 
-    Only the users and items concerned are fitted again, until the data has grown by half: then the whole model is.
+    Only the users and items concerned are fitted again, until the data has grown by
+    half: then the whole model is.
     """
     import mcfast
 
     if not (ratings_file or feature_files):
-        raise click.UsageError("give a file of ratings, --item-features or --user-features")
+        raise click.UsageError(
+            "give a file of ratings, --item-features or --user-features"
+        )
     check_file_output(output, ratings_file, *feature_files.values())
     model, new = mcfast.load(model_file), None
     if ratings_file:
@@ -171,6 +228,12 @@ def update(
         new = mcfast.read_ratings(ratings_file, like=model, **{"kind": kind, **reading})
     features = read_feature_files(feature_files, model, reading)
     model.update(new, **features).save(output)
-    added = [f"the features of {len(features[f'{side}_features']):,} {side}s" for side in feature_files]
+    added = [
+        f"the features of {len(features[f'{side}_features']):,} {side}s"
+        for side in feature_files
+    ]
     added = added if new is None else [summary(new), *added]
-    say(f"Added {', and '.join(added)}. Saved {output}, with {summary(model.fitted.ratings)}.")
+    say(
+        f"Added {', and '.join(added)}. Saved {output}, with "
+        f"{summary(model.fitted.ratings)}."
+    )

@@ -1,8 +1,10 @@
-"""The interface through which solvers work on entries that may be spread over a cluster.
+"""The interface through which solvers work on entries that may be spread over a
+cluster.
 
-A solver reaches entries through the methods of `SparseRows`, through NumPy's element-wise functions and reductions,
-and through the functions here or marked `@blockwise`. `mcfast.distributed` has stand-ins for `SparseRows` and for its
-arrays that run each of these where the blocks of rows are, so the same solver fits both.
+A solver reaches entries through the methods of `SparseRows`, through NumPy's
+element-wise functions and reductions, and through the functions here or marked
+`@blockwise`. `mcfast.distributed` has stand-ins for `SparseRows` and for its arrays
+that run each of these where the blocks of rows are, so the same solver fits both.
 """
 
 import functools
@@ -20,7 +22,9 @@ T = TypeVar("T")
 
 
 class Plan(NamedTuple):
-    """How to run a function on each block. The fields are the arguments of `blockwise`."""
+    """How to run a function on each block. The fields are the arguments
+    of `blockwise`.
+    """
 
     combine: Callable[[list[Any]], Any] | None = None
     per_row: tuple[str, ...] = ()
@@ -30,7 +34,9 @@ class Plan(NamedTuple):
 class Sharded:
     """Entries, or an array with a value for each, that other processes hold."""
 
-    def run(self, function: Callable[..., Any], arguments: dict[Any, Any], plan: Plan) -> Any:
+    def run(
+        self, function: Callable[..., Any], arguments: dict[Any, Any], plan: Plan
+    ) -> Any:
         raise NotImplementedError
 
     def look_up_in(self, table: np.ndarray) -> Any:
@@ -47,14 +53,20 @@ def look_up(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def blockwise(
-    combine: Callable[[list[Any]], Any] | None = None, *, per_row: tuple[str, ...] = (), updates: str | None = None
+    combine: Callable[[list[Any]], Any] | None = None,
+    *,
+    per_row: tuple[str, ...] = (),
+    updates: str | None = None,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Mark a function of entries that can be called on each block of rows alone. In one process this changes nothing.
+    """Mark a function of entries that can be called on each block of rows alone. In one
+    process this changes nothing.
 
-    combine : joins the blocks' results, as `sum` or `np.concatenate` do. Without it the result must be entries, or an
-        array with a value for each, and stays with its block.
-    per_row : the arguments that have a row for each row of the entries, of which a block gets its share. A dataclass
-        of such arrays will do, and a scalar passes as it is.
+    combine : joins the blocks' results, as `sum` or `np.concatenate` do. Without it
+        the result must be entries, or an array with a value for each, and stays with
+        its block.
+    per_row : the arguments that have a row for each row of the entries, of which a
+        block gets its share. A dataclass of such arrays will do, and a scalar passes as
+        it is.
     updates : the one among those whose arrays the function changes in place.
     """
 
@@ -65,7 +77,9 @@ def blockwise(
                 if isinstance(argument, Sharded):
                     bound = inspect.signature(function).bind(*args, **kwargs)
                     bound.apply_defaults()
-                    return argument.run(call, bound.arguments, Plan(combine, per_row, updates))
+                    return argument.run(
+                        call, bound.arguments, Plan(combine, per_row, updates)
+                    )
             return function(*args, **kwargs)
 
         return call

@@ -1,4 +1,6 @@
-"""From cells in any order, some incomplete or repeated, to the sorted and distinct entries that `Ratings` holds."""
+"""From cells in any order, some incomplete or repeated, to the sorted and distinct
+entries that `Ratings` holds.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -32,23 +34,33 @@ class Rules:
         check_choice("duplicates", self.duplicates, (None, "last", "mean", "sum"))
         check_choice("missing_ids", self.missing_ids, ("raise", "drop"))
 
-    def kind_of(self, sample: np.ndarray | None, name: Hashable, density: float) -> Inference:
-        """As `infer_kind`, unless the kind is given. Values that are given a scale are ratings."""
+    def kind_of(
+        self, sample: np.ndarray | None, name: Hashable, density: float
+    ) -> Inference:
+        """As `infer_kind`, unless the kind is given. Values that are given a scale are
+        ratings.
+        """
         if self.kind is None and (self.scale is None or sample is None):
             return infer_kind(sample, name, density)
         return Inference(self.kind or "ratings", None)
 
     def merging(self, kind: str) -> str | None:
         """How `merge` treats repeats."""
-        return "counts" if kind == "counts" and self.duplicates in (None, "sum") else self.duplicates
+        return (
+            "counts"
+            if kind == "counts" and self.duplicates in (None, "sum")
+            else self.duplicates
+        )
 
 
 class Parts(NamedTuple):
     user_index: IdIndex
     item_index: IdIndex
     by_user: SparseRows
-    order: np.ndarray | None  # where each entry stood in the input; None if they stood in this order
-    events: SparseRows | None = None  # as `Ratings.events`; None if they are the entries themselves
+    # Where each entry stood in the input; None if they stood in this order.
+    order: np.ndarray | None
+    # As `Ratings.events`; None if they are the entries themselves.
+    events: SparseRows | None = None
 
 
 class Facts(NamedTuple):
@@ -58,12 +70,20 @@ class Facts(NamedTuple):
     scale: tuple[float, float] | None
     n_dropped: int = 0
     kind_reason: str | None = None
-    may_be_ratings: bool = False  # true if counts were only inferred and none were added up, so the guess can be undone
-    is_thinned: bool = False  # true after a random split: the test is not in the future, so lists must ignore time
+    # True if counts were only inferred and none were added up, so the guess can be
+    # undone.
+    may_be_ratings: bool = False
+    # True after a random split: the test is not in the future, so lists must ignore
+    # time.
+    is_thinned: bool = False
 
 
-def build(cells: Cells, name: Hashable, has_values: bool, time: Any, weight: Any, rules: Rules) -> tuple[Parts, Facts]:
-    """Check the cells, find their kind, and sort them. `name` is that of the values' column, if it has one."""
+def build(
+    cells: Cells, name: Hashable, has_values: bool, time: Any, weight: Any, rules: Rules
+) -> tuple[Parts, Facts]:
+    """Check the cells, find their kind, and sort them. `name` is that of the values'
+    column, if it has one.
+    """
     times = None if time is None else as_times(time)
     weights = None if weight is None else as_numbers(weight, "weight")
     usable = row_checks.usable_rows(cells, times, weights, rules.missing_ids)
@@ -73,31 +93,51 @@ def build(cells: Cells, name: Hashable, has_values: bool, time: Any, weight: Any
     kind, reason = rules.kind_of(sample if has_values else None, name, density)
     merging = rules.merging(kind)
     if kind == "counts":
-        row_checks.check_counts(cells.values, usable, name if merging == "counts" else None)
+        row_checks.check_counts(
+            cells.values, usable, name if merging == "counts" else None
+        )
     elif rules.scale is None:
         row_checks.check_for_strays(cells, sample, usable)
-    scale = None if rules.scale is None else row_checks.checked_scale(rules.scale, cells.values)
+    scale = (
+        None
+        if rules.scale is None
+        else row_checks.checked_scale(rules.scale, cells.values)
+    )
     parts = _distinct_parts(cells, weights, times, usable, merging)
     n_rows = len(cells.values) if usable is None else int(np.count_nonzero(usable))
-    as_given = parts.events is None and (len(parts.by_user) == n_rows or rules.duplicates is not None)
+    as_given = parts.events is None and (
+        len(parts.by_user) == n_rows or rules.duplicates is not None
+    )
     may_be_ratings = kind == "counts" and reason is not None and has_values and as_given
     return parts, Facts(kind, scale, len(cells.values) - n_rows, reason, may_be_ratings)
 
 
-def sort_cells(cells: Cells, weights: np.ndarray | None, times: np.ndarray | None) -> Parts:
+def sort_cells(
+    cells: Cells, weights: np.ndarray | None, times: np.ndarray | None
+) -> Parts:
     shape = len(cells.users), len(cells.items)
-    entries, order = sorted_rows(cells.rows, cells.columns, cells.values, weights, times, shape)
+    entries, order = sorted_rows(
+        cells.rows, cells.columns, cells.values, weights, times, shape
+    )
     return Parts(cells.users, cells.items, entries, order)
 
 
 def _distinct_parts(
-    cells: Cells, weights: np.ndarray | None, times: np.ndarray | None, usable: np.ndarray | None, how: str | None
+    cells: Cells,
+    weights: np.ndarray | None,
+    times: np.ndarray | None,
+    usable: np.ndarray | None,
+    how: str | None,
 ) -> Parts:
-    """Sort the rows marked `usable`, or all. Repeats are merged as `how` says, and without it are an error."""
+    """Sort the rows marked `usable`, or all. Repeats are merged as `how` says, and
+    without it are an error.
+    """
     if usable is None:
         parts = sort_cells(cells, weights, times)
     else:
-        weights, times = (None if extra is None else extra[usable] for extra in (weights, times))
+        weights, times = (
+            None if extra is None else extra[usable] for extra in (weights, times)
+        )
         parts = sort_cells(kept_cells(cells, usable), weights, times)
     repeat, order = find_repeats(parts.by_user), parts.order
     returns = how == "counts" and has_returns(parts.by_user)
@@ -107,18 +147,29 @@ def _distinct_parts(
         place = repeat.argmax() if order is None else order[repeat].min()
         row = int(place if usable is None else np.flatnonzero(usable)[place])
         raise row_checks.repeat_error(cells, row, repeat.sum())
-    order = None if order is None else compress(order, np.append(~repeat[1:], True))  # each pair's last row
-    events = parts.by_user if returns or (how == "counts" and times is not None) else None
-    return parts._replace(by_user=merge(parts.by_user, repeat, how), order=order, events=events)
+    # Each pair's last row.
+    order = None if order is None else compress(order, np.append(~repeat[1:], True))
+    events = (
+        parts.by_user if returns or (how == "counts" and times is not None) else None
+    )
+    return parts._replace(
+        by_user=merge(parts.by_user, repeat, how), order=order, events=events
+    )
 
 
 def merge(entries: SparseRows, repeat: np.ndarray, how: str) -> SparseRows:
-    return totals(entries) if how == "counts" else merge_repeats(entries, repeat, how)[0]
+    return (
+        totals(entries) if how == "counts" else merge_repeats(entries, repeat, how)[0]
+    )
 
 
 def kept_cells(cells: Cells, keep: np.ndarray) -> Cells:
     """The cells marked in `keep`, without the ids that are then left with none."""
     rows, columns = cells.rows[keep], cells.columns[keep]
-    users, new_row = cells.users.restricted(np.bincount(rows, minlength=len(cells.users)) > 0)
-    items, new_column = cells.items.restricted(np.bincount(columns, minlength=len(cells.items)) > 0)
+    users, new_row = cells.users.restricted(
+        np.bincount(rows, minlength=len(cells.users)) > 0
+    )
+    items, new_column = cells.items.restricted(
+        np.bincount(columns, minlength=len(cells.items)) > 0
+    )
     return Cells(users, items, new_row[rows], new_column[columns], cells.values[keep])

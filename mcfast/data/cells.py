@@ -1,4 +1,6 @@
-"""Columns as users hand them over (lists, arrays, any library's series), turned into checked NumPy arrays."""
+"""Columns as users hand them over (lists, arrays, any library's series), turned into
+checked NumPy arrays.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping, Set
 from contextlib import suppress
@@ -14,7 +16,8 @@ from mcfast.errors import RowError
 Column = Any  # a NumPy array or a pandas extension array
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
-_PLAIN = {type(None), int, str, list, tuple, set, dict, np.ndarray}  # narwhals is slow to rule these out
+# Narwhals is slow to rule these out.
+_PLAIN = {type(None), int, str, list, tuple, set, dict, np.ndarray}
 _SPREADSHEET_DAY_OF_1970 = 25569
 
 
@@ -29,23 +32,30 @@ def as_pandas(frame: Any) -> pd.DataFrame:
     if isinstance(frame, pd.DataFrame):
         return frame
     other = nw.from_native(frame, eager_only=True)
-    return pd.DataFrame({name: _from_narwhals(other[name]) for name in other.columns}, copy=False)
+    return pd.DataFrame(
+        {name: _from_narwhals(other[name]) for name in other.columns}, copy=False
+    )
 
 
 def _from_narwhals(series: nw.Series[Any]) -> Column:
     if series.dtype == nw.Categorical and series.implementation.is_pyarrow():
-        return series.to_native().to_pandas().array  # narwhals' own conversion puts a category in the place of null
+        # narwhals' own conversion puts a category in the place of null.
+        return series.to_native().to_pandas().array
     if nw.is_ordered_categorical(series):
         return series.to_pandas().array
-    if series.dtype in (nw.String, nw.Categorical):  # NumPy would make an object of each cell
+    # NumPy would make an object of each cell.
+    if series.dtype in (nw.String, nw.Categorical):
         return series.cast(nw.String).to_arrow().to_pandas().values
-    if series.dtype.is_integer() and series.null_count():  # as floats, large ids would lose digits
+    # As floats, large ids would lose digits.
+    if series.dtype.is_integer() and series.null_count():
         return pd.array(series.to_list())
     return series.to_numpy()
 
 
 def as_column(data: Any, name: str) -> Column:
-    """One-dimensional data, without a copy where possible. A single value becomes a column of one."""
+    """One-dimensional data, without a copy where possible. A single value becomes a
+    column of one.
+    """
     if isinstance(data, pd.MultiIndex):
         data = data.to_flat_index()
     elif isinstance(data, pa.Array):
@@ -60,20 +70,24 @@ def as_column(data: Any, name: str) -> Column:
         elif hasattr(data, "__array__"):
             data = np.asarray(data)
         else:
-            data = _from_elements(list(data) if pd.api.types.is_list_like(data) else [data])
+            data = _from_elements(
+                list(data) if pd.api.types.is_list_like(data) else [data]
+            )
     if isinstance(data, np.ndarray):
         data = np.atleast_1d(data)
         if data.ndim != 1:
             raise ValueError(f"{name} must be one-dimensional; got shape {data.shape}")
         if data.dtype.kind in "UST":
             return data.astype(object)
-        if not (data.dtype.isnative and data.flags.aligned):  # a view of a message or a file may start anywhere
+        # A view of a message or a file may start anywhere.
+        if not (data.dtype.isnative and data.flags.aligned):
             return data.astype(data.dtype.newbyteorder("="))
     return data
 
 
 def _from_elements(elements: list[Any]) -> np.ndarray:
-    # Left to itself, NumPy would turn [7, "a"] into text, and [2**60, None] into floats.
+    # Left to itself, NumPy would turn [7, "a"] into text, and [2**60, None] into
+    # floats.
     objects = np.fromiter(elements, object, len(elements))
     kind = pd.api.types.infer_dtype(objects, skipna=False)
     if kind == "integer":
@@ -83,30 +97,50 @@ def _from_elements(elements: list[Any]) -> np.ndarray:
 
 
 def holds_numbers(column: Column) -> bool:
-    """Whether the cells are numbers, by the column's type or, if it holds objects, by their own."""
+    """Whether the cells are numbers, by the column's type or, if it holds objects, by
+    their own.
+    """
     return column.dtype.kind in "iuf" or pd.api.types.infer_dtype(column) in _NUMBERS
 
 
 def as_numbers(data: Any, name: str) -> np.ndarray:
-    """Floats with NaN for empty cells: float32 where that loses nothing. Ordered categories count from 1."""
+    """Floats with NaN for empty cells: float32 where that loses nothing. Ordered
+    categories count from 1.
+    """
     numbers = _finite(_real_numbers(data, name), name)
     with np.errstate(over="ignore"):
         narrow = numbers.astype(np.float32, copy=False)
-    lossless = narrow is numbers or (same := narrow == numbers).all() or (same | np.isnan(narrow)).all()
+    lossless = (
+        narrow is numbers
+        or (same := narrow == numbers).all()
+        or (same | np.isnan(narrow)).all()
+    )
     return narrow if lossless else numbers.astype(np.float64, copy=False)
 
 
 def _real_numbers(data: Any, name: str) -> np.ndarray:
-    if isinstance(data, Mapping | Set):  # one would give its keys, and the other has no order
-        raise ValueError(f"{name}s must be a sequence with one number a row; got a {type(data).__name__}")
+    # One would give its keys, and the other has no order.
+    if isinstance(data, Mapping | Set):
+        raise ValueError(
+            f"{name}s must be a sequence with one number a row; got a "
+            f"{type(data).__name__}"
+        )
     column = as_column(data, f"{name}s")
-    if isinstance(column, pd.Categorical) and column.ordered and column.categories.dtype.kind not in "iuf":
+    if (
+        isinstance(column, pd.Categorical)
+        and column.ordered
+        and column.categories.dtype.kind not in "iuf"
+    ):
         return np.where(column.codes < 0, np.nan, column.codes + 1.0)
     if column.dtype.kind in "cmM":
         raise ValueError(f"{name}s must be real numbers; got {column.dtype}")
     if column.dtype.kind not in "biuf":
         return _parse_numbers(np.asarray(column, object), name)
-    return column if isinstance(column, np.ndarray) else column.to_numpy(np.float64, na_value=np.nan)
+    return (
+        column
+        if isinstance(column, np.ndarray)
+        else column.to_numpy(np.float64, na_value=np.nan)
+    )
 
 
 def _finite(numbers: np.ndarray, name: str) -> np.ndarray:
@@ -123,9 +157,13 @@ def _parse_numbers(cells: np.ndarray, name: str) -> np.ndarray:
     numbers = np.full(len(distinct) + 1, np.nan)  # the last one serves the code -1
     for code, cell in enumerate(distinct):
         try:
-            numbers[code] = np.nan if isinstance(cell, str) and not cell.strip() else float(cell)
+            numbers[code] = (
+                np.nan if isinstance(cell, str) and not cell.strip() else float(cell)
+            )
         except (TypeError, ValueError):
-            raise RowError(int(np.argmax(codes == code)), f"the {name} {cell!r} is not a number") from None
+            raise RowError(
+                int(np.argmax(codes == code)), f"the {name} {cell!r} is not a number"
+            ) from None
     return numbers[codes]
 
 
@@ -135,16 +173,25 @@ def name_of(column: Any) -> Hashable:
 
 
 def without_codes(data: Any, missing: Any) -> Any:
-    """A column of values, with gaps in place of the codes for "no value": a number, a word or several."""
+    """A column of values, with gaps in place of the codes for "no value": a number, a
+    word or several.
+    """
     if missing is None:
         return data
     codes = list(missing) if pd.api.types.is_list_like(missing) else [missing]
-    numbers = pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce").dropna().tolist()
+    numbers = (
+        pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce").dropna().tolist()
+    )
     column = as_column(data, "values")
-    if isinstance(column, pd.Categorical):  # removed, so that the ranks of the others have no gap
-        column = column.remove_categories([code for code in column.categories if code in codes])
+    # removed, so that the ranks of the others have no gap.
+    if isinstance(column, pd.Categorical):
+        column = column.remove_categories(
+            [code for code in column.categories if code in codes]
+        )
     elif column.dtype.kind not in "biuf":
-        column = np.where(pd.Series(column).isin(codes), None, np.asarray(column, object))  # type: ignore[call-overload]
+        column = np.where(
+            pd.Series(column).isin(codes), None, np.asarray(column, object)
+        )  # type: ignore[call-overload]
     if isinstance(column, pd.Categorical) and column.ordered:
         return column
     return without_numbers(as_numbers(column, "value"), numbers)
@@ -157,45 +204,65 @@ def without_numbers(values: np.ndarray, numbers: Iterable[float]) -> np.ndarray:
 
 
 def numbers_as_seconds(times: np.ndarray, name: Hashable = None) -> np.ndarray:
-    """Convert Unix times in finer units, dates like 20240131(120000) and a spreadsheet's day numbers to seconds.
+    """Convert Unix times in finer units, dates like 20240131(120000) and a
+    spreadsheet's day numbers to seconds.
 
     Each is recognised by its size. Other numbers stay as they are.
     """
-    low, high = np.fmin.reduce(times, initial=np.inf), np.fmax.reduce(times, initial=-np.inf)
+    low, high = (
+        np.fmin.reduce(times, initial=np.inf),
+        np.fmax.reduce(times, initial=-np.inf),
+    )
     for day in (1, 1e6):
         if 19000101 * day <= low <= high < 21010000 * day:
             codes, distinct = pd.factorize(times)
             form = "%Y%m%d" if day == 1 else "%Y%m%d%H%M%S"
-            dates = pd.to_datetime(np.rint(distinct).astype(np.int64).astype(str), format=form, errors="coerce")
+            dates = pd.to_datetime(
+                np.rint(distinct).astype(np.int64).astype(str),
+                format=form,
+                errors="coerce",
+            )
             if not dates.hasnans:
                 return np.append(as_times(dates), np.nan)[codes]
     if 20_000 <= low <= high <= 80_000 and "date" in str(name).lower():
         return np.round((times - _SPREADSHEET_DAY_OF_1970) * 86400, 3)
     # Not the lowest, since 0 often stands for an unknown time.
     typical = np.nanmedian(times[times != 0]) if low <= 1e11 < high else low
-    return next((times / unit for unit in (1e9, 1e6, 1e3) if typical > 1e8 * unit), times)
+    return next(
+        (times / unit for unit in (1e9, 1e6, 1e3) if typical > 1e8 * unit), times
+    )
 
 
 def as_times(data: Any) -> np.ndarray:
-    """Times as float64, NaN where unknown. Dates, and numbers that can only be dates, become seconds since 1970."""
+    """Times as float64, NaN where unknown. Dates, and numbers that can only be dates,
+    become seconds since 1970.
+    """
     column = as_column(data, "times")
     column = np.asarray(column) if isinstance(column, pd.Categorical) else column
     if holds_numbers(column):
-        numbers = np.ascontiguousarray(_finite(_real_numbers(column, "time"), "time"), np.float64)
+        numbers = np.ascontiguousarray(
+            _finite(_real_numbers(column, "time"), "time"), np.float64
+        )
         return numbers_as_seconds(numbers, name_of(data))
     cells = pd.Series(column)
     seconds = date_seconds(cells, "ISO8601")
     unread = cells[np.isnan(seconds) & cells.notna()]
     if len(unread := unread[unread.astype(str).str.strip() != ""]):
-        problem = f"the time {unread.iloc[0]!r} is neither a number nor an ISO date: convert it with pandas.to_datetime"
+        problem = (
+            f"the time {unread.iloc[0]!r} is neither a number nor an ISO date: "
+            "convert it with pandas.to_datetime"
+        )
         raise RowError(unread.index[0], problem)
     return seconds
 
 
 def date_seconds(cells: pd.Series, form: str) -> np.ndarray:
-    """Dates, or text in this form, as seconds since 1970. They are NaN where the text is not in that form."""
+    """Dates, or text in this form, as seconds since 1970. They are NaN where the text
+    is not in that form.
+    """
     zoned = np.zeros(len(cells), bool)
-    # Cells with a time zone are parsed apart, since pandas 2 would apply their offset to later cells that have none.
+    # Cells with a time zone are parsed apart, since pandas 2 would apply their offset
+    # to later cells that have none.
     if pd.api.types.infer_dtype(cells) == "string":
         zoned = cells.str.contains(r"[ T]\d[\d:.]* ?[-+]\d", na=False).to_numpy(bool)
     seconds = np.empty(len(cells))

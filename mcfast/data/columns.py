@@ -5,15 +5,22 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 ROLES = ("user", "item", "value", "time", "weight")
-_USER = "user customer reviewer member visitor reader listener client account person rater student"
-_ITEM = "item movie product book artist song track film article game anime business joke recipe video"
+_USER = (
+    "user customer reviewer member visitor reader listener client account person "
+    "rater student"
+)
+_ITEM = (
+    "item movie product book artist song track film article game anime business joke "
+    "recipe video"
+)
 
 
 def _with_suffixes(stems: str, suffixes: str) -> set[str]:
     return {stem + suffix for stem in stems.split() for suffix in suffixes.split(",")}
 
 
-# For each role, groups of names. A match in an earlier group wins; two matches in one group are ambiguous.
+# For each role, groups of names. A match in an earlier group wins; two matches in one
+# group are ambiguous.
 _NAMES = {
     "user": [
         _with_suffixes("user", "id,ids,idx") | {"uid"},
@@ -22,26 +29,48 @@ _NAMES = {
     ],
     "item": [
         _with_suffixes("item", "id,ids,idx") | {"iid"},
-        _with_suffixes(_ITEM, "id,no,number,key,code") | {"isbn", "asin", "sku", "stockcode"},
+        _with_suffixes(_ITEM, "id,no,number,key,code")
+        | {"isbn", "asin", "sku", "stockcode"},
         _with_suffixes(_ITEM, ",s,name,title") | {"col", "column"},
         {"title"},
     ],
     "value": [
-        _with_suffixes("rating value", ",s") | {"bookrating", "movierating", "userrating"},
+        _with_suffixes("rating value", ",s")
+        | {"bookrating", "movierating", "userrating"},
         {"score", "stars", "overall", "grade", "vote"},
-        _with_suffixes("count play playcount click view purchase", ",s") | {"quantity", "qty"},
+        _with_suffixes("count play playcount click view purchase", ",s")
+        | {"quantity", "qty"},
         {"weight"},
-        {"listens", "listencount", "scrobbles", "streams", "visits", "nplays", "numplays", "nclicks", "numclicks"},
+        {
+            "listens",
+            "listencount",
+            "scrobbles",
+            "streams",
+            "visits",
+            "nplays",
+            "numplays",
+            "nclicks",
+            "numclicks",
+        },
     ],
     "time": [
         {"timestamp", "time", "datetime", "unixreviewtime"},
         {"date", "ts", "invoicedate", "createdat", "ratedat"},
     ],
 }
-_ROLE_BY_NAME = {name: role for role, groups in _NAMES.items() for group in groups for name in group}
-_LABEL_NAMES = {"", "id", "index", "rownames", "rowid", "unnamed0", "user", "item"}.union(
-    *_NAMES["user"][:2], *_NAMES["item"][:2]
-)
+_ROLE_BY_NAME = {
+    name: role for role, groups in _NAMES.items() for group in groups for name in group
+}
+_LABEL_NAMES = {
+    "",
+    "id",
+    "index",
+    "rownames",
+    "rowid",
+    "unnamed0",
+    "user",
+    "item",
+}.union(*_NAMES["user"][:2], *_NAMES["item"][:2])
 
 
 def plain_name(name: Hashable) -> str:
@@ -60,22 +89,33 @@ def role_of(name: Hashable) -> str | None:
 
 
 def is_label_name(name: Hashable) -> bool:
-    """Whether a column of this name usually identifies something, rather than measures it."""
+    """Whether a column of this name usually identifies something, rather than measures
+    it.
+    """
     ends_in_id = re.search(r"[ _.-](?i:id)$|[a-z](Id|ID)$", str(name)) is not None
     return ends_in_id or plain_name(name) in _LABEL_NAMES
 
 
 def find_position(names: Sequence[Hashable], role: str, wanted: Any) -> int:
-    """The position of the column that is wanted by its name, in any spelling, or else by its position."""
+    """The position of the column that is wanted by its name, in any spelling, or else
+    by its position.
+    """
     if isinstance(wanted, bool):
-        raise ValueError(f"{role}={wanted!r} is neither the name nor the position of a column")
+        raise ValueError(
+            f"{role}={wanted!r} is neither the name nor the position of a column"
+        )
     matches = [k for k, name in enumerate(names) if name == wanted]
-    matches = matches or [k for k, name in enumerate(names) if plain_name(name) == plain_name(wanted)]
+    matches = matches or [
+        k for k, name in enumerate(names) if plain_name(name) == plain_name(wanted)
+    ]
     if len(matches) == 1:
         return matches[0]
     if not matches and isinstance(wanted, int) and 0 <= wanted < len(names):
         return wanted
-    raise ValueError(f"{role}={wanted!r} names {len(matches) or 'none'} of the columns {list(names)[:30]}")
+    raise ValueError(
+        f"{role}={wanted!r} names {len(matches) or 'none'} of the columns "
+        f"{list(names)[:30]}"
+    )
 
 
 def find_positions(
@@ -86,19 +126,39 @@ def find_positions(
     time: Any = None,
     weight: Any = None,
 ) -> dict[str, int]:
-    """Map each role that can be filled to a position. A role is a name, a position, None (find it) or False (none)."""
+    """Map each role that can be filled to a position. A role is a name, a position,
+    None (find it) or False (none).
+    """
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
-    found = {role: find_position(names, role, it) for role, it in given.items() if it is not None and it is not False}
+    found = {
+        role: find_position(names, role, it)
+        for role, it in given.items()
+        if it is not None and it is not False
+    }
     if len(set(found.values())) < len(found):
         roles = {role: names[k] for role, k in found.items()}
         raise ValueError(f"one column cannot have two roles: {roles}")
-    free = {k: plain_name(name) for k, name in enumerate(names) if k not in found.values()}
+    free = {
+        k: plain_name(name) for k, name in enumerate(names) if k not in found.values()
+    }
     for role, groups in _NAMES.items():
         if given[role] is None:
-            matches = next(filter(None, ([k for k, name in free.items() if name in group] for group in groups)), [])
+            matches = next(
+                filter(
+                    None,
+                    (
+                        [k for k, name in free.items() if name in group]
+                        for group in groups
+                    ),
+                ),
+                [],
+            )
             if len(matches) > 1:
                 rivals = [names[k] for k in matches]
-                raise ValueError(f"each of the columns {rivals} could be the {role}: choose one with {role}=")
+                raise ValueError(
+                    f"each of the columns {rivals} could be the {role}: choose one "
+                    f"with {role}="
+                )
             if matches:
                 found[role] = matches[0]
     return found
@@ -110,21 +170,28 @@ def find_columns(names: Sequence[Hashable], **given: Any) -> dict[str, Hashable]
 
 
 def refuse_possible_values(unused: Sequence[Hashable]) -> None:
-    """A table with no value column is counts, unless one of these columns may hold values under an unusual name."""
+    """A table with no value column is counts, unless one of these columns may hold
+    values under an unusual name.
+    """
     if others := [name for name in unused if not is_label_name(name)]:
         raise ValueError(
-            f"cannot tell whether one of the columns {others[:30]} holds the values: name it with value=, "
+            f"cannot tell whether one of the columns {others[:30]} holds the values: "
+            "name it with value=, "
             "or pass value=False to count each row once"
         )
 
 
 def rating_columns(names: list[Hashable], **given: Any) -> dict[str, Hashable]:
-    """As `find_columns`, but raise if the ids are not found, or if an unused column may hold the values."""
+    """As `find_columns`, but raise if the ids are not found, or if an unused column may
+    hold the values.
+    """
     found = find_columns(names, **given)
     if "user" not in found or "item" not in found:
         raise ValueError(
-            f"cannot tell the user and item columns among {names[:30]}. For one rating a row, name them: "
-            "Ratings.from_frame(frame, user=..., item=..., value=...). For one user a row and one item a column: "
+            f"cannot tell the user and item columns among {names[:30]}. For one "
+            "rating a row, name them: "
+            "Ratings.from_frame(frame, user=..., item=..., value=...). For one user a "
+            "row and one item a column: "
             "Ratings.from_matrix(frame)"
         )
     if "value" not in found and given.get("value") is None:

@@ -1,4 +1,6 @@
-"""Events: clicks or purchases as `SparseRows` in which a pair may repeat, and a negative value is a return."""
+"""Events: clicks or purchases as `SparseRows` in which a pair may repeat, and a
+negative value is a return.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -20,9 +22,18 @@ def has_returns(events: SparseRows) -> bool:
 
 
 def n_in_common(some: SparseRows, others: SparseRows) -> int:
-    """How many events have the pair, time and value of one of the others. Each of those is matched at most once."""
+    """How many events have the pair, time and value of one of the others. Each of those
+    is matched at most once.
+    """
     tallies = [
-        pd.DataFrame({"row": it.rows(), "column": it.indices, "time": it.times, "value": it.values.astype(np.float32)})
+        pd.DataFrame(
+            {
+                "row": it.rows(),
+                "column": it.indices,
+                "time": it.times,
+                "value": it.values.astype(np.float32),
+            }
+        )
         .value_counts(sort=False)
         .reset_index()
         for it in (some, others)
@@ -32,15 +43,20 @@ def n_in_common(some: SparseRows, others: SparseRows) -> int:
 
 
 def in_time_order(events: SparseRows) -> SparseRows:
-    """Each pair's events from the oldest on. At one time, or with no times, purchases come before returns."""
+    """Each pair's events from the oldest on. At one time, or with no times, purchases
+    come before returns.
+    """
     times = () if events.times is None else (events.times,)
     order = np.lexsort((-events.values, *times, pair_numbers(events)))
-    moved: dict[str, Any] = {name: array[order] for name, array in events.per_entry().items()}
+    moved: dict[str, Any] = {
+        name: array[order] for name, array in events.per_entry().items()
+    }
     return replace(events, **moved)
 
 
 def totals(events: SparseRows) -> SparseRows:
-    """One entry for each pair: the count that was kept, at the time of the last purchase.
+    """One entry for each pair: the count that was kept, at the time of the last
+    purchase.
 
     A return undoes only what came before it, so no count is below 0.
     """
@@ -54,8 +70,10 @@ def totals(events: SparseRows) -> SparseRows:
     # The lowest that the balance fell is how much went back that had not been bought.
     unmatched = np.minimum(np.minimum.reduceat(running, starts) - before, 0)
     kept = summed.values - unmatched
-    kept[kept < 1e-9 * np.add.reduceat(np.abs(events.values), starts)] = 0  # fractions do not cancel exactly
+    # Fractions do not cancel exactly.
+    kept[kept < 1e-9 * np.add.reduceat(np.abs(events.values), starts)] = 0
     if events.times is None:
         return replace(summed, values=kept)
     bought = np.fmax.reduceat(np.where(events.values < 0, np.nan, events.times), starts)
-    return replace(summed, values=kept, times=np.where(np.isnan(bought), summed.times, bought))  # type: ignore[arg-type]
+    times = np.where(np.isnan(bought), summed.times, bought)  # type: ignore[arg-type]
+    return replace(summed, values=kept, times=times)

@@ -1,6 +1,7 @@
 """Side features of users or items, in whatever form they come, as a numeric matrix.
 
-An encoding is a plain dictionary, so that it is saved with a model and applies to new users and items later.
+An encoding is a plain dictionary, so that it is saved with a model and applies to new
+users and items later.
 """
 
 from __future__ import annotations
@@ -32,7 +33,8 @@ class Features:
 
     @classmethod
     def read(cls, features: Any, side: str, ids: np.ndarray) -> Features:
-        """A frame names its rows by its index or an id column, and a matrix as in (ids, matrix).
+        """A frame names its rows by its index or an id column, and a matrix as in (ids,
+        matrix).
 
         A bare matrix's rows follow `ids`, or their numbers are the ids.
         """
@@ -45,7 +47,9 @@ class Features:
         if names_its_rows(features):
             labels, table = _distinct(features[0], name), _as_table(features[1])
             if len(labels) != table.shape[0]:
-                raise ValueError(f"{name} has {table.shape[0]:,} rows for {len(labels):,} ids")
+                raise ValueError(
+                    f"{name} has {table.shape[0]:,} rows for {len(labels):,} ids"
+                )
             return cls(labels, table)
         table = _as_table(features)
         n = table.shape[0]
@@ -54,29 +58,54 @@ class Features:
         if ids.dtype.kind == "i" and len(ids) and ids.min() == 0 and ids.max() < n:
             return cls(np.arange(n), table)
         raise ValueError(
-            f"{name} has {n:,} rows for {len(ids):,} {side}s: pass (ids, matrix), or a frame indexed by id"
+            f"{name} has {n:,} rows for {len(ids):,} {side}s: pass (ids, matrix), or "
+            "a frame indexed by id"
         )
 
     def take(self, rows: np.ndarray) -> Features:
         table = self.table
-        return Features(self.ids[rows], table.iloc[rows] if isinstance(table, pd.DataFrame) else table.tocsr()[rows])
+        return Features(
+            self.ids[rows],
+            table.iloc[rows]
+            if isinstance(table, pd.DataFrame)
+            else table.tocsr()[rows],
+        )
 
     def learn_encoding(self) -> Encoding:
-        """Numbers and dates are standardised. Anything else is free text or labels: see `Labels`."""
+        """Numbers and dates are standardised. Anything else is free text or labels: see
+        `Labels`.
+        """
         if scipy.sparse.issparse(self.table) or _is_sparse_frame(self.table):
             return {"width": self.table.shape[1]}
         numeric = [name for name, column in self.table.items() if _is_numeric(column)]
         numbers = pd.DataFrame(self._numbers(numeric))
-        others = {name: Labels.of(column) for name, column in self.table.items() if not _is_numeric(column)}
-        texts = {name: cells.vocabulary() for name, cells in others.items() if cells.are_free_text()}
+        others = {
+            name: Labels.of(column)
+            for name, column in self.table.items()
+            if not _is_numeric(column)
+        }
+        texts = {
+            name: cells.vocabulary()
+            for name, cells in others.items()
+            if cells.are_free_text()
+        }
         return {
             "numeric": numeric,
             "means": numbers.mean().fillna(0).to_numpy(),
-            "deviations": numbers.std(ddof=0).replace(0, np.inf).fillna(np.inf).to_numpy(),
+            "deviations": numbers.std(ddof=0)
+            .replace(0, np.inf)
+            .fillna(np.inf)
+            .to_numpy(),
             "with_gaps": numbers.isna().any().to_numpy(bool),
-            "labels": [(name, cells.shared()) for name, cells in others.items() if name not in texts],
+            "labels": [
+                (name, cells.shared())
+                for name, cells in others.items()
+                if name not in texts
+            ],
             "texts": [(name, words) for name, (words, _) in texts.items()],
-            "word_weights": np.concatenate([np.empty(0, np.float32), *(weights for _, weights in texts.values())]),
+            "word_weights": np.concatenate(
+                [np.empty(0, np.float32), *(weights for _, weights in texts.values())]
+            ),
         }
 
     def encode(self, encoding: Encoding, ids: np.ndarray) -> Matrix:
@@ -85,30 +114,65 @@ class Features:
         rows = IdIndex(self.ids.copy()).look_up(ids)
         present = np.flatnonzero(rows >= 0)
         shape = (len(ids), matrix.shape[0])
-        return scipy.sparse.csr_array((np.ones(len(present), np.float32), (present, rows[present])), shape) @ matrix
+        return (
+            scipy.sparse.csr_array(
+                (np.ones(len(present), np.float32), (present, rows[present])), shape
+            )
+            @ matrix
+        )
 
     def _encoded(self, encoding: Encoding) -> Matrix:
         if "width" in encoding:
-            table = self.table.sparse.to_coo() if _is_sparse_frame(self.table) else self.table
+            table = (
+                self.table.sparse.to_coo()
+                if _is_sparse_frame(self.table)
+                else self.table
+            )
             matrix = scipy.sparse.csr_array(table, dtype=np.float32)
-            if matrix.shape[1] != encoding["width"] or not np.isfinite(matrix.data).all():
-                raise ValueError(f"the features must be {encoding['width']} columns of finite numbers")
+            if (
+                matrix.shape[1] != encoding["width"]
+                or not np.isfinite(matrix.data).all()
+            ):
+                raise ValueError(
+                    f"the features must be {encoding['width']} columns of finite "
+                    "numbers"
+                )
             return matrix
         names = [*encoding["numeric"], *worded_columns(encoding)]
-        if absent := [name for name in names if name not in getattr(self.table, "columns", ())]:
-            raise ValueError(f"the features lack columns that the model was fitted with: {absent[:10]}")
+        if absent := [
+            name for name in names if name not in getattr(self.table, "columns", ())
+        ]:
+            raise ValueError(
+                "the features lack columns that the model was fitted with: "
+                f"{absent[:10]}"
+            )
         numbers = self._numbers(encoding["numeric"])
-        scores = np.nan_to_num((numbers - encoding["means"]) / encoding["deviations"]).clip(-_LIMIT, _LIMIT)
-        dense = np.hstack([scores, np.isnan(numbers[:, encoding["with_gaps"]])], dtype=np.float32)
-        blocks = [Labels.of(self.table[name]).indicators(labels) for name, labels in encoding["labels"]]
+        scores = np.nan_to_num(
+            (numbers - encoding["means"]) / encoding["deviations"]
+        ).clip(-_LIMIT, _LIMIT)
+        dense = np.hstack(
+            [scores, np.isnan(numbers[:, encoding["with_gaps"]])], dtype=np.float32
+        )
+        blocks = [
+            Labels.of(self.table[name]).indicators(labels)
+            for name, labels in encoding["labels"]
+        ]
         weights = encoding.get("word_weights", np.empty(0))
         for name, words in encoding.get("texts", ()):
-            blocks.append(Labels.of(self.table[name]).tf_idf(words, weights[: len(words)]))
+            blocks.append(
+                Labels.of(self.table[name]).tf_idf(words, weights[: len(words)])
+            )
             weights = weights[len(words) :]
         if not blocks:
             return dense
-        matrix = scipy.sparse.hstack([scipy.sparse.csr_array(dense), *blocks], format="csr", dtype=np.float32)
-        return matrix.toarray() if np.prod(matrix.shape) < max(_DENSE_CELLS, 4 * matrix.nnz) else matrix
+        matrix = scipy.sparse.hstack(
+            [scipy.sparse.csr_array(dense), *blocks], format="csr", dtype=np.float32
+        )
+        return (
+            matrix.toarray()
+            if np.prod(matrix.shape) < max(_DENSE_CELLS, 4 * matrix.nnz)
+            else matrix
+        )
 
     def _numbers(self, names: list[Any]) -> np.ndarray:
         table = self.table[names].copy(deep=False)
@@ -119,33 +183,47 @@ class Features:
 
 def names_its_rows(features: Any) -> bool:
     """Whether features come with their ids, as opposed to being a bare matrix."""
-    is_pair = isinstance(features, tuple) and len(features) == 2 and np.ndim(features[1]) == 2
+    is_pair = (
+        isinstance(features, tuple) and len(features) == 2 and np.ndim(features[1]) == 2
+    )
     return is_pair or is_frame(features) or isinstance(features, pd.Series)
 
 
 def _is_sparse_frame(table: Any) -> bool:
     dtypes = list(table.dtypes) if isinstance(table, pd.DataFrame) else []
-    return bool(dtypes) and all(isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" for dtype in dtypes)
+    return bool(dtypes) and all(
+        isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" for dtype in dtypes
+    )
 
 
 def _as_table(matrix: Any) -> Any:
     if is_frame(matrix):
         return as_pandas(matrix)
-    return matrix if scipy.sparse.issparse(matrix) else pd.DataFrame(as_float_matrix(matrix))
+    return (
+        matrix
+        if scipy.sparse.issparse(matrix)
+        else pd.DataFrame(as_float_matrix(matrix))
+    )
 
 
 def _distinct(ids: Any, name: str) -> np.ndarray:
     index, positions = IdIndex.encode(ids)
     if positions.min(initial=0) < 0:
-        raise ValueError(f"{name} must have one row for each id, but some ids are empty")
+        raise ValueError(
+            f"{name} must have one row for each id, but some ids are empty"
+        )
     if len(index) < len(positions):
         repeated = index.labels[np.bincount(positions) > 1].tolist()[0]
-        raise ValueError(f"{name} must have one row for each id, but {repeated!r} is repeated")
+        raise ValueError(
+            f"{name} must have one row for each id, but {repeated!r} is repeated"
+        )
     return index.labels[positions]
 
 
 def _indexed_by_id(frame: pd.DataFrame, side: str, ids: np.ndarray) -> pd.DataFrame:
-    """An index with no name may be only row numbers, so a column that holds the ids takes its place."""
+    """An index with no name may be only row numbers, so a column that holds the ids
+    takes its place.
+    """
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return frame
     known = pd.Index(ids, tupleize_cols=False)
@@ -154,7 +232,9 @@ def _indexed_by_id(frame: pd.DataFrame, side: str, ids: np.ndarray) -> pd.DataFr
         return known.isin(labels).mean() if len(known) else 0.0
 
     def is_named(name: Any) -> bool:
-        return (role_of(name) == side and plain_name(name) != "title") or plain_name(name) == "id"
+        return (role_of(name) == side and plain_name(name) != "title") or plain_name(
+            name
+        ) == "id"
 
     by_index, numbered = coverage(frame.index), isinstance(frame.index, pd.RangeIndex)
     found = {}
@@ -166,17 +246,23 @@ def _indexed_by_id(frame: pd.DataFrame, side: str, ids: np.ndarray) -> pd.DataFr
             found[name] = (True, False, share)
     if found:
         return frame.set_index(max(found, key=found.__getitem__))
-    adds_ids = frame.index.equals(pd.RangeIndex(len(frame))) and not frame.index.isin(known).all()
+    adds_ids = (
+        frame.index.equals(pd.RangeIndex(len(frame)))
+        and not frame.index.isin(known).all()
+    )
     if adds_ids and 0 < by_index < 1 and (by_index < 0.5 or len(frame) == len(known)):
         raise ValueError(
-            f"{side}_features has only row numbers, and they are not the {side}s' ids: index it by id, or give it a "
+            f"{side}_features has only row numbers, and they are not the {side}s' "
+            "ids: index it by id, or give it a "
             f"column named {side}_id"
         )
     return frame
 
 
 def _may_be_ids(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in ("integer", "string") and column.is_unique
+    return (
+        pd.api.types.infer_dtype(column) in ("integer", "string") and column.is_unique
+    )
 
 
 def with_rows(matrix: Matrix, positions: np.ndarray, rows: Matrix) -> Matrix:
@@ -184,12 +270,18 @@ def with_rows(matrix: Matrix, positions: np.ndarray, rows: Matrix) -> Matrix:
     n, order = matrix.shape[0], np.arange(matrix.shape[0])
     order[positions] = n + np.arange(len(positions))
     if scipy.sparse.issparse(matrix):
-        return scipy.sparse.vstack([matrix, scipy.sparse.csr_array(rows)], format="csr")[order]
-    return np.vstack([matrix, rows.toarray() if scipy.sparse.issparse(rows) else rows])[order]
+        return scipy.sparse.vstack(
+            [matrix, scipy.sparse.csr_array(rows)], format="csr"
+        )[order]
+    return np.vstack([matrix, rows.toarray() if scipy.sparse.issparse(rows) else rows])[
+        order
+    ]
 
 
 def worded_columns(encoding: Encoding) -> dict[Any, list[str]]:
-    """The labels or words of each column that has any. Models of format 1 have no texts."""
+    """The labels or words of each column that has any. Models of format 1 have no
+    texts.
+    """
     return dict([*encoding.get("labels", ()), *encoding.get("texts", ())])
 
 
@@ -197,9 +289,14 @@ def feature_groups(encoding: Encoding) -> np.ndarray:
     """For each encoded column, the number of the table's column that it came from."""
     if "width" in encoding:
         return np.zeros(encoding["width"], np.int64)
-    numeric, sizes = np.arange(len(encoding["numeric"])), list(map(len, worded_columns(encoding).values()))
+    numeric, sizes = (
+        np.arange(len(encoding["numeric"])),
+        list(map(len, worded_columns(encoding).values())),
+    )
     labelled = len(numeric) + np.repeat(np.arange(len(sizes)), sizes)
-    return np.concatenate([numeric, numeric[encoding["with_gaps"]], labelled]).astype(np.int64)
+    return np.concatenate([numeric, numeric[encoding["with_gaps"]], labelled]).astype(
+        np.int64
+    )
 
 
 def _is_numeric(column: pd.Series) -> bool:

@@ -16,11 +16,17 @@ from mcfast.data.sparse import SparseRows, indptr_of
 def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
     """Return all the ratings, and the new ones at their positions among those.
 
-    A new value for a known pair replaces the old one, unless `old` are counts, which add up: returns are then
-    subtracted, and if there are times every event is kept.
+    A new value for a known pair replaces the old one, unless `old` are counts, which
+    add up: returns are then subtracted, and if there are times every event is kept.
     """
-    users, items = old.user_index.union(new.user_ids, "user"), old.item_index.union(new.item_ids, "item")
-    rows, columns = users.look_up(new.user_ids, "user"), items.look_up(new.item_ids, "item")
+    users, items = (
+        old.user_index.union(new.user_ids, "user"),
+        old.item_index.union(new.item_ids, "item"),
+    )
+    rows, columns = (
+        users.look_up(new.user_ids, "user"),
+        items.look_up(new.item_ids, "item"),
+    )
     added = moved(new.by_user, rows, columns, (len(users), len(items)))
     old, events = old.reindexed(users, items), None
     entries = combined(old.by_user, added, add=old.kind == "counts")
@@ -28,14 +34,29 @@ def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
         new_events = moved(new.events, rows, columns, entries.shape)
         if has_returns(new_events):
             entries = _less_returns(entries, old.by_user, added, new_events)
-        if entries.times is not None and (len(old.events) + len(new_events) > len(entries) or has_returns(new_events)):
-            places, _ = layout.locate(old.events.indptr, old.events.indices, new_events.rows(), new_events.indices)
-            events = _spliced(old.events, new_events, places, np.zeros(len(new_events), bool))
-    return Ratings.from_parts(users, items, entries, old.kind, old.scale, events=events), added
+        if entries.times is not None and (
+            len(old.events) + len(new_events) > len(entries) or has_returns(new_events)
+        ):
+            places, _ = layout.locate(
+                old.events.indptr,
+                old.events.indices,
+                new_events.rows(),
+                new_events.indices,
+            )
+            events = _spliced(
+                old.events, new_events, places, np.zeros(len(new_events), bool)
+            )
+    return Ratings.from_parts(
+        users, items, entries, old.kind, old.scale, events=events
+    ), added
 
 
-def _less_returns(summed: SparseRows, old: SparseRows, added: SparseRows, new_events: SparseRows) -> SparseRows:
-    """Take off the old counts what went back beyond the new purchases. A return does not make a pair more recent."""
+def _less_returns(
+    summed: SparseRows, old: SparseRows, added: SparseRows, new_events: SparseRows
+) -> SparseRows:
+    """Take off the old counts what went back beyond the new purchases. A return does
+    not make a pair more recent.
+    """
     pairs, rows = pair_numbers(new_events), added.rows()
     unmatched = added.values - np.bincount(pairs, new_events.values)
     places, _ = layout.locate(summed.indptr, summed.indices, rows, added.indices)
@@ -49,32 +70,54 @@ def _less_returns(summed: SparseRows, old: SparseRows, added: SparseRows, new_ev
     return replace(summed, values=values, times=times)
 
 
-def moved(entries: SparseRows, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> SparseRows:
-    """The entries with row r at rows[r] and column c at columns[c], without those that go to -1."""
+def moved(
+    entries: SparseRows, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> SparseRows:
+    """The entries with row r at rows[r] and column c at columns[c], without those that
+    go to -1.
+    """
     rows, columns = np.repeat(rows, entries.counts), columns[entries.indices]
     kept = np.flatnonzero((rows | columns) >= 0)
-    kept = kept[np.argsort(rows[kept].astype(np.int64) * shape[1] + columns[kept], kind="stable")]
+    kept = kept[
+        np.argsort(
+            rows[kept].astype(np.int64) * shape[1] + columns[kept], kind="stable"
+        )
+    ]
     indptr = indptr_of(np.bincount(rows[kept], minlength=shape[0]))
-    weights, times = (None if extra is None else extra[kept] for extra in (entries.weights, entries.times))
-    return SparseRows(indptr, columns[kept], entries.values[kept], shape[1], weights, times)
+    weights, times = (
+        None if extra is None else extra[kept]
+        for extra in (entries.weights, entries.times)
+    )
+    return SparseRows(
+        indptr, columns[kept], entries.values[kept], shape[1], weights, times
+    )
 
 
 def combined(old: SparseRows, new: SparseRows, add: bool = False) -> SparseRows:
-    """The entries of two matrices of one shape. Where both have one, the new replaces the old or is added to it."""
+    """The entries of two matrices of one shape. Where both have one, the new replaces
+    the old or is added to it.
+    """
     places, found = layout.locate(old.indptr, old.indices, new.rows(), new.indices)
     if add and found.any():
         new = _with_earlier_counts(new, found, old, places[found])
     return _spliced(old, new, places, found)
 
 
-def _spliced(old: SparseRows, new: SparseRows, places: np.ndarray, found: np.ndarray) -> SparseRows:
-    """Each new entry put before the old one at its place, or over it where it is marked in `found`."""
+def _spliced(
+    old: SparseRows, new: SparseRows, places: np.ndarray, found: np.ndarray
+) -> SparseRows:
+    """Each new entry put before the old one at its place, or over it where it is marked
+    in `found`.
+    """
     rows, fresh = new.rows(), ~found
     inserted, overwritten = places[fresh], (places + fresh.cumsum())[found]
 
     def join(before: np.ndarray, more: np.ndarray) -> np.ndarray:
         out = np.empty(len(before) + len(inserted), np.result_type(before, more))
-        parts = before.astype(out.dtype, copy=False), more[fresh].astype(out.dtype, copy=False)
+        parts = (
+            before.astype(out.dtype, copy=False),
+            more[fresh].astype(out.dtype, copy=False),
+        )
         layout.splice(bits(parts[0]), inserted, bits(parts[1]), bits(out))
         out[overwritten] = more[found]
         return out
@@ -96,16 +139,29 @@ def _filled(entries: SparseRows, name: str, otherwise: float) -> np.ndarray:
     return np.full(len(entries), otherwise, np.float32) if given is None else given
 
 
-def _with_earlier_counts(new: SparseRows, found: np.ndarray, old: SparseRows, places: np.ndarray) -> SparseRows:
+def _with_earlier_counts(
+    new: SparseRows, found: np.ndarray, old: SparseRows, places: np.ndarray
+) -> SparseRows:
     values, weights, times = new.values.astype(np.float64), None, None
     values[found] += old.values[places]
     if old.weights is not None or new.weights is not None:
         # Models use count x weight, so that is what must add up.
         weights = _filled(new, "weights", 1).astype(np.float64)
-        total = weights[found] * new.values[found] + _filled(old, "weights", 1)[places] * old.values[places]
-        weights[found] = np.divide(total, values[found], out=weights[found], where=values[found] > 0)
+        total = (
+            weights[found] * new.values[found]
+            + _filled(old, "weights", 1)[places] * old.values[places]
+        )
+        weights[found] = np.divide(
+            total, values[found], out=weights[found], where=values[found] > 0
+        )
     if old.times is not None:
         times = _filled(new, "times", np.nan).astype(np.float64)
         times[found] = np.fmax(times[found], old.times[places])
-    values = values.astype(np.float32) if np.array_equal(values.astype(np.float32), values) else values
-    return replace(new, values=values, weights=weights, times=new.times if times is None else times)
+    values = (
+        values.astype(np.float32)
+        if np.array_equal(values.astype(np.float32), values)
+        else values
+    )
+    return replace(
+        new, values=values, weights=weights, times=new.times if times is None else times
+    )

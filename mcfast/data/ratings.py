@@ -26,21 +26,25 @@ if TYPE_CHECKING:
 
 
 class Ratings:
-    """Observed (user, item, value) entries: checked, immutable, and kept in the order in which they were given.
+    """Observed (user, item, value) entries: checked, immutable, and kept in the order
+    in which they were given.
 
     Parameters
     ----------
     users, items : array-like
         The ids of each row, such as integers or text.
     values : array-like, default=None
-        Numbers or ordered categories. Rows with no value are dropped. Without values, each row is a count of one.
+        Numbers or ordered categories. Rows with no value are dropped. Without values,
+        each row is a count of one.
     time : array-like, default=None
-        Dates, ISO text or numbers. Unix time in milliseconds or finer units becomes seconds.
+        Dates, ISO text or numbers. Unix time in milliseconds or finer units becomes
+        seconds.
     weight : array-like, default=None
         How much each row counts in a fit; 1 by default.
     kind : {"ratings", "counts"}, default=None
-        Counts are clicks, plays and purchases, whose repeats add up. By default the values are counts if they are all
-        1, are a series named like plays or quantity, or are whole numbers with a long tail.
+        Counts are clicks, plays and purchases, whose repeats add up. By default the
+        values are counts if they are all 1, are a series named like plays or quantity,
+        or are whole numbers with a long tail.
     duplicates : {"last", "mean", "sum"}, default=None
         What to do with a repeated pair. By default it is an error among ratings.
     missing : number, str or list, default=None
@@ -48,8 +52,8 @@ class Ratings:
     missing_ids : {"raise", "drop"}, default="raise"
         What to do with a row that has an empty id.
     scale : (float, float), default=None
-        The lowest and highest value, to which predictions are clipped. Without it, a value far off the scale of the
-        others, such as 9999 among stars, is an error.
+        The lowest and highest value, to which predictions are clipped. Without it, a
+        value far off the scale of the others, such as 9999 among stars, is an error.
 
     Attributes
     ----------
@@ -69,7 +73,9 @@ class Ratings:
     Examples
     --------
     >>> import mcfast
-    >>> mcfast.Ratings(["ann", "ann", "bo", "bo"], [7, 9, 7, 9], [4.0, 2.5, 5.0, 99], missing=99)
+    >>> mcfast.Ratings(
+    ...     ["ann", "ann", "bo", "bo"], [7, 9, 7, 9], [4.0, 2.5, 5.0, 99], missing=99
+    ... )
     Ratings(3 ratings, 2 users, 2 items; 1 rows dropped)
     >>> mcfast.Ratings(["ann", "ann"], ["tea", "tea"]).values
     array([2.])
@@ -101,12 +107,19 @@ class Ratings:
         scale: tuple[float, float] | None = None,
     ) -> None:
         rules = Rules(kind, duplicates, missing_ids, scale)
-        (user_index, rows), (item_index, columns) = IdIndex.encode(users), IdIndex.encode(items)
+        (user_index, rows), (item_index, columns) = (
+            IdIndex.encode(users),
+            IdIndex.encode(items),
+        )
         numbers = (
-            np.ones(len(rows), np.float32) if values is None else as_numbers(without_codes(values, missing), "value")
+            np.ones(len(rows), np.float32)
+            if values is None
+            else as_numbers(without_codes(values, missing), "value")
         )
         cells = Cells(user_index, item_index, rows, columns, numbers)
-        self._set(*build(cells, name_of(values), values is not None, time, weight, rules))
+        self._set(
+            *build(cells, name_of(values), values is not None, time, weight, rules)
+        )
 
     @classmethod
     def from_frame(
@@ -126,8 +139,8 @@ class Ratings:
         frame : pandas, Polars or Arrow table
             It is not modified.
         user, item, value, time : column name or position, default=None
-            By default a column is found by its usual name. `value=False` or `time=False` reads none, and `time` may
-            also be an array.
+            By default a column is found by its usual name. `value=False` or
+            `time=False` reads none, and `time` may also be an array.
         weight : column name, position or array-like, default=None
             No column is taken for weights unasked.
         **options
@@ -141,27 +154,46 @@ class Ratings:
         --------
         >>> import pandas as pd
         >>> import mcfast
-        >>> mcfast.Ratings.from_frame(pd.DataFrame({"userId": [1, 2], "artist": ["Abba", "Abba"], "plays": [3, 40]}))
+        >>> mcfast.Ratings.from_frame(
+        ...     pd.DataFrame(
+        ...         {"userId": [1, 2], "artist": ["Abba", "Abba"], "plays": [3, 40]}
+        ...     )
+        ... )
         Ratings(2 counts, 2 users, 1 items)
         """
         frame = as_pandas(frame)
         roles = {"time": time, "weight": weight}
-        arrays = {role: it for role, it in roles.items() if not isinstance(it, tuple) and np.ndim(it) == 1}
+        arrays = {
+            role: it
+            for role, it in roles.items()
+            if not isinstance(it, tuple) and np.ndim(it) == 1
+        }
         roles |= dict.fromkeys(arrays, False)
-        found = rating_columns(list(frame.columns), user=user, item=item, value=value, **roles)
+        found = rating_columns(
+            list(frame.columns), user=user, item=item, value=value, **roles
+        )
         column = ({role: frame[name] for role, name in found.items()} | arrays).get
         return cls(
-            column("user"), column("item"), column("value"), time=column("time"), weight=column("weight"), **options
+            column("user"),
+            column("item"),
+            column("value"),
+            time=column("time"),
+            weight=column("weight"),
+            **options,
         )
 
     @classmethod
-    def from_matrix(cls, matrix: Any, *, weight: Any = None, missing: Any = None, **options: Any) -> Ratings:
-        """Build from a matrix with users as rows. Ids are a frame's labels, and otherwise positions.
+    def from_matrix(
+        cls, matrix: Any, *, weight: Any = None, missing: Any = None, **options: Any
+    ) -> Ratings:
+        """Build from a matrix with users as rows. Ids are a frame's labels, and
+        otherwise positions.
 
         Parameters
         ----------
         matrix : array, masked array, wide frame or SciPy sparse matrix
-            NaN and masked cells are missing. In a sparse matrix, whatever is stored is observed, zeros too.
+            NaN and masked cells are missing. In a sparse matrix, whatever is stored is
+            observed, zeros too.
         weight : matrix of the same shape, default=None
             How much each cell counts. Two pandas frames are matched by their labels.
         missing : number or list, default=None
@@ -219,7 +251,9 @@ class Ratings:
         -------
         Ratings
         """
-        return cls._of(Parts(user_index, item_index, by_user, order, events), Facts(kind, scale))
+        return cls._of(
+            Parts(user_index, item_index, by_user, order, events), Facts(kind, scale)
+        )
 
     @classmethod
     def _of(cls, parts: Parts, facts: Facts) -> Ratings:
@@ -233,11 +267,23 @@ class Ratings:
                 if (array := getattr(entries, name, None)) is not None:
                     array.flags.writeable = False
         vars(self).update(facts._asdict(), _parts=parts)
-        vars(self).update(user_index=parts.user_index, item_index=parts.item_index, by_user=parts.by_user)
+        vars(self).update(
+            user_index=parts.user_index,
+            item_index=parts.item_index,
+            by_user=parts.by_user,
+        )
 
     def _with(self, parts: Parts) -> Ratings:
         return Ratings._of(
-            parts, Facts(self.kind, self.scale, 0, self.kind_reason, self.may_be_ratings, self.is_thinned)
+            parts,
+            Facts(
+                self.kind,
+                self.scale,
+                0,
+                self.kind_reason,
+                self.may_be_ratings,
+                self.is_thinned,
+            ),
         )
 
     def _thinned(self, keep: np.ndarray) -> Ratings:
@@ -253,7 +299,10 @@ class Ratings:
 
     def __repr__(self) -> str:
         dropped = f"; {self.n_dropped:,} rows dropped" if self.n_dropped else ""
-        return f"Ratings({len(self):,} {self.kind}, {self.n_users:,} users, {self.n_items:,} items{dropped})"
+        return (
+            f"Ratings({len(self):,} {self.kind}, {self.n_users:,} users, "
+            f"{self.n_items:,} items{dropped})"
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -297,13 +346,23 @@ class Ratings:
 
     @property
     def times(self) -> np.ndarray | None:
-        """The time of each rating, or None. Dates are seconds since 1970, and repeated counts have their last time."""
-        return None if self.by_user.times is None else self.in_given_order(self.by_user.times)
+        """The time of each rating, or None. Dates are seconds since 1970, and repeated
+        counts have their last time.
+        """
+        return (
+            None
+            if self.by_user.times is None
+            else self.in_given_order(self.by_user.times)
+        )
 
     @property
     def weights(self) -> np.ndarray | None:
         """The weight of each rating, or None."""
-        return None if self.by_user.weights is None else self.in_given_order(self.by_user.weights).astype(np.float64)
+        return (
+            None
+            if self.by_user.weights is None
+            else self.in_given_order(self.by_user.weights).astype(np.float64)
+        )
 
     @cached_property
     def by_item(self) -> SparseRows:
@@ -312,14 +371,17 @@ class Ratings:
 
     @property
     def events(self) -> SparseRows:
-        """Every row of counts with times: as `by_user`, but a pair may repeat, and a negative value is a return.
+        """Every row of counts with times: as `by_user`, but a pair may repeat, and a
+        negative value is a return.
 
-        A pair's events stand together, in no set order. Where nothing was merged, this is `by_user` itself.
+        A pair's events stand together, in no set order. Where nothing was merged, this
+        is `by_user` itself.
         """
         return self.by_user if self._parts.events is None else self._parts.events
 
     def in_given_order(self, per_entry: np.ndarray) -> np.ndarray:
-        """Rearrange an array that follows `by_user` into the order in which the ratings were given.
+        """Rearrange an array that follows `by_user` into the order in which the ratings
+        were given.
 
         Parameters
         ----------
@@ -338,7 +400,9 @@ class Ratings:
 
     @cached_property
     def _places(self) -> np.ndarray:
-        """The entries' order, with the gaps closed that merging and splitting leave. A fit never needs it."""
+        """The entries' order, with the gaps closed that merging and splitting leave. A
+        fit never needs it.
+        """
         order = self._parts.order
         assert order is not None
         n_places = int(order.max(initial=0)) + 1
@@ -358,10 +422,14 @@ class Ratings:
         """
         columns = {"user": self.users, "item": self.items, "value": self.values}
         extras = {"time": self.times, "weight": self.weights}
-        return pd.DataFrame(columns | {name: extra for name, extra in extras.items() if extra is not None})
+        return pd.DataFrame(
+            columns
+            | {name: extra for name, extra in extras.items() if extra is not None}
+        )
 
     def to_sparse(self) -> scipy.sparse.csr_array:
-        """The ratings as a matrix of users by items, in the order of `user_ids` and `item_ids`.
+        """The ratings as a matrix of users by items, in the order of `user_ids` and
+        `item_ids`.
 
         Returns
         -------
@@ -402,9 +470,15 @@ class Ratings:
         return self._with(reindexed(self._parts, user_index, item_index))
 
     def split(
-        self, test_size: float | None = None, random_state: int | None = 0, *, by: str = "random", at: Any = None
+        self,
+        test_size: float | None = None,
+        random_state: int | None = 0,
+        *,
+        by: str = "random",
+        at: Any = None,
     ) -> tuple[Ratings, Ratings]:
-        """Split into training and test data. The result does not depend on the order of the rows.
+        """Split into training and test data. The result does not depend on the order of
+        the rows.
 
         Parameters
         ----------
@@ -413,11 +487,13 @@ class Ratings:
         random_state : int or None, default=0
             The seed of the random choices.
         by : {"random", "user", "last", "time", "new_users"}, default="random"
-            What goes to test: random ratings; random ones of each user; the last ones of each user; all from some time
-            on; or all ratings of some users. "last" and "time" cut between events, so an item that was bought before
-            the cut and again after it is on both sides.
+            What goes to test: random ratings; random ones of each user; the last ones
+            of each user; all from some time on; or all ratings of some users. "last"
+            and "time" cut between events, so an item that was bought before the cut and
+            again after it is on both sides.
         at : date, ISO text or number, default=None
-            With `by="time"`, the moment at which the test begins, in place of `test_size`.
+            With `by="time"`, the moment at which the test begins, in place of
+            `test_size`.
 
         Returns
         -------
@@ -426,26 +502,44 @@ class Ratings:
         Examples
         --------
         >>> import mcfast
-        >>> bought = mcfast.Ratings(["ann"] * 3, ["tea", "jam", "tea"], time=["2024-01-05", "2024-01-20", "2024-02-03"])
+        >>> bought = mcfast.Ratings(
+        ...     ["ann"] * 3,
+        ...     ["tea", "jam", "tea"],
+        ...     time=["2024-01-05", "2024-01-20", "2024-02-03"],
+        ... )
         >>> [part.items.tolist() for part in bought.split(by="time", at="2024-02-01")]
         [['jam', 'tea'], ['tea']]
         """
         check_choice("by", by, splits.WAYS)
         if at is not None and (by != "time" or test_size is not None):
-            raise ValueError('at= goes with by="time", and takes the place of test_size=')
+            raise ValueError(
+                'at= goes with by="time", and takes the place of test_size='
+            )
         test_size = (1 if by == "last" else 0.1) if test_size is None else test_size
         if self._parts.events is None or by not in ("time", "last"):
             entries = self.by_user
-            test = splits.WAYS[by](entries, test_size, random_state) if at is None else splits.from_moment(entries, at)
-            return self._thinned(~test) if by in ("random", "user") else self.select(~test), self.select(test)
+            test = (
+                splits.WAYS[by](entries, test_size, random_state)
+                if at is None
+                else splits.from_moment(entries, at)
+            )
+            return self._thinned(~test) if by in ("random", "user") else self.select(
+                ~test
+            ), self.select(test)
         events = in_time_order(self.events)
         test = (
-            splits.later_events(events, by, test_size, random_state) if at is None else splits.from_moment(events, at)
+            splits.later_events(events, by, test_size, random_state)
+            if at is None
+            else splits.from_moment(events, at)
         )
         parts = self._parts._replace(events=events)
-        return self._with(selected_events(parts, ~test)), self._with(selected_events(parts, test))
+        return self._with(selected_events(parts, ~test)), self._with(
+            selected_events(parts, test)
+        )
 
-    def folds(self, k: int = 5, random_state: int | None = 0) -> Iterator[tuple[Ratings, Ratings]]:
+    def folds(
+        self, k: int = 5, random_state: int | None = 0
+    ) -> Iterator[tuple[Ratings, Ratings]]:
         """Random splits for cross-validation, in which each rating is tested once.
 
         Parameters
@@ -462,8 +556,16 @@ class Ratings:
         Examples
         --------
         >>> import mcfast
-        >>> [len(test) for train, test in mcfast.Ratings([1, 1, 2, 2], [7, 9, 7, 9], [4, 2, 5, 3]).folds(2)]
+        >>> [
+        ...     len(test)
+        ...     for train, test in mcfast.Ratings(
+        ...         [1, 1, 2, 2], [7, 9, 7, 9], [4, 2, 5, 3]
+        ...     ).folds(2)
+        ... ]
         [2, 2]
         """
         numbers = splits.fold_numbers(self.by_user, k, random_state)
-        return ((self._thinned(numbers != fold), self.select(numbers == fold)) for fold in range(k))
+        return (
+            (self._thinned(numbers != fold), self.select(numbers == fold))
+            for fold in range(k)
+        )

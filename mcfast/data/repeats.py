@@ -13,8 +13,12 @@ def find_repeats(entries: SparseRows) -> np.ndarray:
     return repeat[:-1]
 
 
-def merge_repeats(entries: SparseRows, repeat: np.ndarray, how: str) -> tuple[SparseRows, np.ndarray]:
-    """Return one entry for each pair, and the mask of the entries (each pair's last) whose places they take."""
+def merge_repeats(
+    entries: SparseRows, repeat: np.ndarray, how: str
+) -> tuple[SparseRows, np.ndarray]:
+    """Return one entry for each pair, and the mask of the entries (each pair's last)
+    whose places they take.
+    """
     last = np.append(~repeat[1:], True)
     merged = entries.select(last)
     if how == "last":
@@ -29,12 +33,27 @@ def merge_repeats(entries: SparseRows, repeat: np.ndarray, how: str) -> tuple[Sp
         if shares is None:
             return plain
         whole = total(shares)
-        return np.divide(total(np.multiply(array, shares, dtype=np.float64)), whole, out=plain, where=whole > 0)
+        return np.divide(
+            total(np.multiply(array, shares, dtype=np.float64)),
+            whole,
+            out=plain,
+            where=whole > 0,
+        )
 
     values, weights = entries.values, entries.weights
     if how == "sum":  # models use count x weight, so that is what must add up
-        values, weights = total(values), None if weights is None else mean(weights, np.abs(values))
-    else:  # the weighted mean with the summed weight gives the same squared error as the entries that it replaces
-        values, weights = mean(values, weights), None if weights is None else total(weights)
+        values, weights = (
+            total(values),
+            None if weights is None else mean(weights, np.abs(values)),
+        )
+    else:
+        # The weighted mean with the summed weight gives the same squared error as the
+        # entries that it replaces.
+        values, weights = (
+            mean(values, weights),
+            None if weights is None else total(weights),
+        )
     times = None if entries.times is None else np.fmax.reduceat(entries.times, starts)
-    return SparseRows(merged.indptr, merged.indices, values, merged.n_columns, weights, times), last
+    return SparseRows(
+        merged.indptr, merged.indices, values, merged.n_columns, weights, times
+    ), last

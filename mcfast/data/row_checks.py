@@ -18,25 +18,45 @@ def usable_rows(
 ) -> np.ndarray | None:
     """Check each row, and return the mask of those that stay, or None if all do."""
     usable = checked_rows(cells, times, weights, missing_ids)
-    check_something_is_left(len(usable), bool(usable.any()), weights is None or bool(weights[usable].any()))
+    check_something_is_left(
+        len(usable), bool(usable.any()), weights is None or bool(weights[usable].any())
+    )
     return None if usable.all() else usable
 
 
 def check_something_is_left(n_rows: int, any_usable: bool, any_weight: bool) -> None:
     if not any_usable:
-        raise ValueError("there are no ratings: " + ("every row is incomplete" if n_rows else "the input is empty"))
+        raise ValueError(
+            "there are no ratings: "
+            + ("every row is incomplete" if n_rows else "the input is empty")
+        )
     if not any_weight:
         raise ValueError("every weight is zero")
 
 
-def checked_rows(cells: Cells, times: np.ndarray | None, weights: np.ndarray | None, missing_ids: str) -> np.ndarray:
-    """The checks that any part of the input can make alone. Returns the mask of the rows that stay."""
-    given = {"users": cells.rows, "items": cells.columns, "values": cells.values, "times": times, "weights": weights}
-    lengths = {name: len(column) for name, column in given.items() if column is not None}
+def checked_rows(
+    cells: Cells, times: np.ndarray | None, weights: np.ndarray | None, missing_ids: str
+) -> np.ndarray:
+    """The checks that any part of the input can make alone. Returns the mask of the
+    rows that stay.
+    """
+    given = {
+        "users": cells.rows,
+        "items": cells.columns,
+        "values": cells.values,
+        "times": times,
+        "weights": weights,
+    }
+    lengths = {
+        name: len(column) for name, column in given.items() if column is not None
+    }
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the columns differ in length: {lengths}")
     if len(cells.rows) > MAX_RATINGS:
-        raise ValueError(f"one process holds at most {MAX_RATINGS:,} ratings; got {len(cells.rows):,}")
+        raise ValueError(
+            f"one process holds at most {MAX_RATINGS:,} ratings; got "
+            f"{len(cells.rows):,}"
+        )
     usable = ~np.isnan(cells.values)
 
     def refuse(wrong: np.ndarray, problem: str) -> None:
@@ -46,7 +66,10 @@ def checked_rows(cells: Cells, times: np.ndarray | None, weights: np.ndarray | N
     for side, positions in (("user", cells.rows), ("item", cells.columns)):
         if positions.min(initial=0) < 0:
             if missing_ids == "raise":
-                refuse(positions < 0, f'the {side} id is empty; missing_ids="drop" leaves such rows out')
+                refuse(
+                    positions < 0,
+                    f'the {side} id is empty; missing_ids="drop" leaves such rows out',
+                )
             usable &= positions >= 0
     if weights is not None:
         refuse(~(weights >= 0), "the weight is negative or missing")
@@ -54,12 +77,20 @@ def checked_rows(cells: Cells, times: np.ndarray | None, weights: np.ndarray | N
 
 
 def check_counts(values: np.ndarray, usable: np.ndarray | None, name: Hashable) -> None:
-    if not may_hold_returns(name) and (negative := (values < 0) & (True if usable is None else usable)).any():
-        advice = 'returns are subtracted only in a column named quantity; if these are no counts, pass kind="ratings"'
+    if (
+        not may_hold_returns(name)
+        and (negative := (values < 0) & (True if usable is None else usable)).any()
+    ):
+        advice = (
+            "returns are subtracted only in a column named quantity; if these are no "
+            'counts, pass kind="ratings"'
+        )
         raise RowError(int(negative.argmax()), f"the count is negative: {advice}")
 
 
-def counted_values(values: np.ndarray, weights: np.ndarray | None, usable: np.ndarray | None) -> np.ndarray:
+def counted_values(
+    values: np.ndarray, weights: np.ndarray | None, usable: np.ndarray | None
+) -> np.ndarray:
     """The values that a fit will see: those of usable rows with a weight above 0."""
     if weights is not None:
         usable = weights > 0 if usable is None else usable & (weights > 0)
@@ -67,7 +98,9 @@ def counted_values(values: np.ndarray, weights: np.ndarray | None, usable: np.nd
 
 
 def stray_ratings(sample: np.ndarray) -> np.ndarray:
-    """As `off_scale`, but none if the values have a long tail, in which isolated large values are normal."""
+    """As `off_scale`, but none if the values have a long tail, in which isolated large
+    values are normal.
+    """
     strays = off_scale(sample)
     return strays[:0] if len(strays) and are_like_counts(sample) else strays
 
@@ -75,21 +108,30 @@ def stray_ratings(sample: np.ndarray) -> np.ndarray:
 def stray_problem(value: float, sample: np.ndarray, strays: np.ndarray) -> str:
     others = sample[~np.isin(sample, strays)]
     return (
-        f"the value {value:.10g} is far off the scale of the others, {others.min():g} to {others.max():g}. If it "
-        f"is a typo or stands for no rating, leave it out with missing={value:.10g}; if it is real, give scale="
+        f"the value {value:.10g} is far off the scale of the others, {others.min():g} "
+        f"to {others.max():g}. If it "
+        f"is a typo or stands for no rating, leave it out with missing={value:.10g}; "
+        "if it is real, give scale="
     )
 
 
-def check_for_strays(cells: Cells, sample: np.ndarray, usable: np.ndarray | None) -> None:
+def check_for_strays(
+    cells: Cells, sample: np.ndarray, usable: np.ndarray | None
+) -> None:
     if not len(strays := stray_ratings(sample)):
         return
     wrong = np.isin(cells.values, strays) & (True if usable is None else usable)
-    # A column that is off the scale in every row of a matrix, such as a year, is in other units.
+    # A column that is off the scale in every row of a matrix, such as a year, is in
+    # other units.
     fills_columns = (
-        wrong.sum() > len(cells.users) / 2 and not np.isin(cells.columns[~wrong], cells.columns[wrong]).any()
+        wrong.sum() > len(cells.users) / 2
+        and not np.isin(cells.columns[~wrong], cells.columns[wrong]).any()
     )
     if not fills_columns:
-        raise RowError(int(wrong.argmax()), stray_problem(cells.values[wrong.argmax()], sample, strays))
+        raise RowError(
+            int(wrong.argmax()),
+            stray_problem(cells.values[wrong.argmax()], sample, strays),
+        )
 
 
 def check_new_values(new: np.ndarray, old: np.ndarray) -> None:
@@ -98,7 +140,9 @@ def check_new_values(new: np.ndarray, old: np.ndarray) -> None:
         return
     sample = np.concatenate([sample_of(old), sample_of(new)])
     strays = stray_ratings(sample)
-    if len(wrong := new[np.isin(new, strays) & ((new < old.min()) | (new > old.max()))]):
+    if len(
+        wrong := new[np.isin(new, strays) & ((new < old.min()) | (new > old.max()))]
+    ):
         raise ValueError(stray_problem(wrong[0], sample, strays))
 
 
@@ -108,15 +152,20 @@ def checked_scale(scale: Any, values: np.ndarray) -> tuple[float, float]:
     low, high = map(float, scale)
     if (outside := (values < low) | (values > high)).any():
         raise RowError(
-            int(outside.argmax()), f"the value {values[outside.argmax()]:g} is outside the scale {low, high}"
+            int(outside.argmax()),
+            f"the value {values[outside.argmax()]:g} is outside the scale {low, high}",
         )
     return low, high
 
 
 def repeat_error(cells: Cells, row: int, n_repeats: int) -> RowError:
-    user, item = cells.users.labels[[cells.rows[row]]].tolist()[0], cells.items.labels[[cells.columns[row]]].tolist()[0]
+    user, item = (
+        cells.users.labels[[cells.rows[row]]].tolist()[0],
+        cells.items.labels[[cells.columns[row]]].tolist()[0],
+    )
     return RowError(
         row,
-        f"the pair (user {user!r}, item {item!r}) is repeated ({n_repeats:,} repeats in all); choose "
+        f"the pair (user {user!r}, item {item!r}) is repeated ({n_repeats:,} repeats "
+        "in all); choose "
         'duplicates="last", "mean" or "sum", or kind="counts" for clicks and purchases',
     )

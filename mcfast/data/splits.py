@@ -1,4 +1,6 @@
-"""Ways to choose test entries. Each returns a mask over sorted entries, so the order of the input does not matter."""
+"""Ways to choose test entries. Each returns a mask over sorted entries, so the order of
+the input does not matter.
+"""
 
 import numbers
 from collections.abc import Callable
@@ -27,43 +29,73 @@ def _test_count(test_size: float, n: int) -> int:
     return min(max(round(test_size * n), 1), n - 1)
 
 
-def at_random(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+def at_random(
+    entries: SparseRows, test_size: float, random_state: int | None
+) -> np.ndarray:
     n = len(entries)
     test = np.zeros(n, bool)
-    test[np.random.default_rng(random_state).choice(n, _test_count(test_size, n), replace=False, shuffle=False)] = True
+    test[
+        np.random.default_rng(random_state).choice(
+            n, _test_count(test_size, n), replace=False, shuffle=False
+        )
+    ] = True
     return test
 
 
-def of_each_user(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+def of_each_user(
+    entries: SparseRows, test_size: float, random_state: int | None
+) -> np.ndarray:
     return _last_of_each_user(entries, test_size, random_state, None)
 
 
-def latest_of_each_user(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+def latest_of_each_user(
+    entries: SparseRows, test_size: float, random_state: int | None
+) -> np.ndarray:
     return _last_of_each_user(entries, test_size, random_state, _times(entries))
 
 
-def whole_users(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
+def whole_users(
+    entries: SparseRows, test_size: float, random_state: int | None
+) -> np.ndarray:
     active = np.flatnonzero(entries.counts)
     if len(active) < 2:
         raise ValueError("holding out whole users needs at least two users")
     held_out = np.zeros(entries.n_rows, bool)
-    held_out[np.random.default_rng(random_state).choice(active, _test_count(test_size, len(active)), False)] = True
+    held_out[
+        np.random.default_rng(random_state).choice(
+            active, _test_count(test_size, len(active)), False
+        )
+    ] = True
     return np.repeat(held_out, entries.counts)
 
 
-def latest(entries: SparseRows, test_size: float, random_state: int | None) -> np.ndarray:
-    """Everything from one moment on. Ratings made at the same time stay together, so the size may differ."""
+def latest(
+    entries: SparseRows, test_size: float, random_state: int | None
+) -> np.ndarray:
+    """Everything from one moment on. Ratings made at the same time stay together, so
+    the size may differ.
+    """
     times, wanted = _times(entries), _test_count(test_size, len(entries))
     moment = np.partition(times, -wanted)[-wanted]
-    cuts = [test for test in (times >= moment, times > moment) if test.any() and not test.all()]
+    cuts = [
+        test
+        for test in (times >= moment, times > moment)
+        if test.any() and not test.all()
+    ]
     if not cuts:
-        raise ValueError("all ratings have the same time, so none is later than another")
+        raise ValueError(
+            "all ratings have the same time, so none is later than another"
+        )
     return min(cuts, key=lambda test: abs(np.count_nonzero(test) - wanted))
 
 
 def describe_time(time: float) -> str:
     """As a date, if it looks like seconds since 1970."""
-    return f"{pd.Timestamp(time, unit='s'):%Y-%m-%d %H:%M}" if 1e8 < time < 9e9 else f"{time:g}"
+    return (
+        f"{pd.Timestamp(time, unit='s'):%Y-%m-%d %H:%M}"
+        if 1e8 < time < 9e9
+        else f"{time:g}"
+    )
 
 
 def from_moment(entries: SparseRows, at: Any) -> np.ndarray:
@@ -71,12 +103,19 @@ def from_moment(entries: SparseRows, at: Any) -> np.ndarray:
     test = times >= moment
     if test.all() or not test.any():
         span = [describe_time(time) for time in np.sort(times)[[0, -1]]]
-        raise ValueError(f"at={at!r} leaves nothing on one side: the times run from {span[0]} to {span[1]}")
+        raise ValueError(
+            f"at={at!r} leaves nothing on one side: the times run from {span[0]} to "
+            f"{span[1]}"
+        )
     return test
 
 
-def later_events(events: SparseRows, by: str, test_size: float, random_state: int | None) -> np.ndarray:
-    """A split by "time" or "last". Only purchases count; a return goes to test if it is no earlier than they are."""
+def later_events(
+    events: SparseRows, by: str, test_size: float, random_state: int | None
+) -> np.ndarray:
+    """A split by "time" or "last". Only purchases count; a return goes to test if it is
+    no earlier than they are.
+    """
     if not has_returns(events):
         return WAYS[by](events, test_size, random_state)
     times, bought = _times(events), events.values >= 0
@@ -92,21 +131,32 @@ def fold_numbers(entries: SparseRows, k: int, random_state: int | None) -> np.nd
     """Each entry's fold. The folds' sizes differ by one at most."""
     check_number("k", k, 2, max(2, len(entries)), integer=True)
     _check_splittable(len(entries))
-    return np.random.default_rng(random_state).permutation(np.arange(len(entries), dtype=np.uint32) % np.uint32(k))
+    return np.random.default_rng(random_state).permutation(
+        np.arange(len(entries), dtype=np.uint32) % np.uint32(k)
+    )
 
 
 def _times(entries: SparseRows) -> np.ndarray:
     if entries.times is None:
-        raise ValueError("this split needs times, and these ratings have none: give them with time=")
+        raise ValueError(
+            "this split needs times, and these ratings have none: give them with time="
+        )
     if n_untimed := np.count_nonzero(np.isnan(entries.times)):
-        raise ValueError(f"this split needs the time of every rating, and {n_untimed:,} have none")
+        raise ValueError(
+            f"this split needs the time of every rating, and {n_untimed:,} have none"
+        )
     return entries.times
 
 
 def _last_of_each_user(
-    entries: SparseRows, test_size: float, random_state: int | None, times: np.ndarray | None
+    entries: SparseRows,
+    test_size: float,
+    random_state: int | None,
+    times: np.ndarray | None,
 ) -> np.ndarray:
-    """Each user keeps at least one rating for training. Ties in `times`, or all if it is None, are random."""
+    """Each user keeps at least one rating for training. Ties in `times`, or all if it
+    is None, are random.
+    """
     random, counts = np.random.default_rng(random_state), entries.counts
     if isinstance(test_size, numbers.Integral):
         check_number("test_size", test_size, 1, integer=True)
@@ -123,7 +173,9 @@ def _last_of_each_user(
         order = order[np.argsort(times[order], kind="stable")]
     turns = np.empty(len(entries), np.int64)
     turns[order] = np.arange(len(entries))
-    keys = np.repeat(np.arange(len(counts), dtype=np.uint64) << np.uint64(32), counts) | turns.view(np.uint64)
+    keys = np.repeat(
+        np.arange(len(counts), dtype=np.uint64) << np.uint64(32), counts
+    ) | turns.view(np.uint64)
     last_kept = np.sort(keys)[(entries.indptr[1:] - wanted - 1).clip(0, len(keys) - 1)]
     return keys > np.repeat(last_kept, counts)
 

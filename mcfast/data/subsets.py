@@ -1,4 +1,6 @@
-"""The parts of `Ratings` cut down to some entries or events, or moved under larger indexes."""
+"""The parts of `Ratings` cut down to some entries or events, or moved under larger
+indexes.
+"""
 
 from dataclasses import replace
 
@@ -12,9 +14,15 @@ from mcfast.data.sparse import SparseRows, compress, gather
 
 
 def selected(parts: Parts, keep: np.ndarray, keep_ids: bool = False) -> Parts:
-    """The entries marked in `keep`, and their events. Ids left with none go, unless they are positions."""
+    """The entries marked in `keep`, and their events. Ids left with none go, unless
+    they are positions.
+    """
     entries = parts.by_user.select(keep)
-    events = None if parts.events is None else parts.events.select(keep[pair_numbers(parts.events)])
+    events = (
+        None
+        if parts.events is None
+        else parts.events.select(keep[pair_numbers(parts.events)])
+    )
     order = None if parts.order is None else compress(parts.order, keep)
     if keep_ids:
         return parts._replace(by_user=entries, order=order, events=events)
@@ -23,15 +31,31 @@ def selected(parts: Parts, keep: np.ndarray, keep_ids: bool = False) -> Parts:
     items, new_column = parts.item_index.restricted(entries.column_counts > 0)
 
     def narrowed(some: SparseRows) -> SparseRows:
-        indptr = some.indptr if users is parts.user_index else some.indptr[np.append(True, used)]
-        indices = some.indices if items is parts.item_index else gather(new_column, some.indices.view(np.uint32))
+        indptr = (
+            some.indptr
+            if users is parts.user_index
+            else some.indptr[np.append(True, used)]
+        )
+        indices = (
+            some.indices
+            if items is parts.item_index
+            else gather(new_column, some.indices.view(np.uint32))
+        )
         return replace(some, indptr=indptr, indices=indices, n_columns=len(items))
 
-    return Parts(users, items, narrowed(entries), order, None if events is None else narrowed(events))
+    return Parts(
+        users,
+        items,
+        narrowed(entries),
+        order,
+        None if events is None else narrowed(events),
+    )
 
 
 def selected_events(parts: Parts, keep: np.ndarray) -> Parts:
-    """The events marked in `keep`, merged anew. A pair of which only returns are left goes."""
+    """The events marked in `keep`, merged anew. A pair of which only returns are left
+    goes.
+    """
     assert parts.events is not None
     pairs, kept_pairs = pair_numbers(parts.events), np.zeros(len(parts.by_user), bool)
     kept_pairs[pairs[keep & (parts.events.values >= 0)]] = True
@@ -42,18 +66,42 @@ def selected_events(parts: Parts, keep: np.ndarray) -> Parts:
 
 
 def reindexed(parts: Parts, users: IdIndex, items: IdIndex) -> Parts:
-    rows, columns = users.look_up(parts.user_index.labels), items.look_up(parts.item_index.labels)
+    rows, columns = (
+        users.look_up(parts.user_index.labels),
+        items.look_up(parts.item_index.labels),
+    )
 
     def moved(old: SparseRows) -> Parts:
-        if (np.diff(rows) < 0).any() or (np.diff(columns) < 0).any():  # ids of several types have no common order
+        # Ids of several types have no common order.
+        if (np.diff(rows) < 0).any() or (np.diff(columns) < 0).any():
             return sort_cells(
-                Cells(users, items, rows[old.rows()], columns[old.indices], old.values), old.weights, old.times
+                Cells(users, items, rows[old.rows()], columns[old.indices], old.values),
+                old.weights,
+                old.times,
             )
         counts = np.zeros(len(users) + 1, np.int64)
         counts[rows + 1] = old.counts
-        indices = old.indices if columns[-1] == old.n_columns - 1 else gather(columns, old.indices.view(np.uint32))
-        return Parts(users, items, replace(old, indptr=counts.cumsum(), indices=indices, n_columns=len(items)), None)
+        indices = (
+            old.indices
+            if columns[-1] == old.n_columns - 1
+            else gather(columns, old.indices.view(np.uint32))
+        )
+        return Parts(
+            users,
+            items,
+            replace(old, indptr=counts.cumsum(), indices=indices, n_columns=len(items)),
+            None,
+        )
 
     new = moved(parts.by_user)
-    order = parts.order if new.order is None else new.order if parts.order is None else gather(parts.order, new.order)
-    return new._replace(order=order, events=None if parts.events is None else moved(parts.events).by_user)
+    order = (
+        parts.order
+        if new.order is None
+        else new.order
+        if parts.order is None
+        else gather(parts.order, new.order)
+    )
+    return new._replace(
+        order=order,
+        events=None if parts.events is None else moved(parts.events).by_user,
+    )

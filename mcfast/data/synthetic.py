@@ -12,13 +12,17 @@ _LARGEST_SHARE_RATED = 0.69
 
 
 def skewed_ratings(
-    n_users: int = 69_878, n_items: int = 10_677, n_ratings: int = 10_000_000, rank: int = 20, random_state: int = 0
+    n_users: int = 69_878,
+    n_items: int = 10_677,
+    n_ratings: int = 10_000_000,
+    rank: int = 20,
+    random_state: int = 0,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Generate half-star ratings, in random order and with no pair repeated.
 
-    Activity is heavy-tailed, from 20 ratings a user to 69% of the items, and popularity falls off steeply. A value is
-    a user's and an item's bias, plus `rank` factors of falling strength, plus noise. The default shape and skew are
-    those of MovieLens 10M.
+    Activity is heavy-tailed, from 20 ratings a user to 69% of the items, and popularity
+    falls off steeply. A value is a user's and an item's bias, plus `rank` factors of
+    falling strength, plus noise. The default shape and skew are those of MovieLens 10M.
 
     Parameters
     ----------
@@ -47,8 +51,10 @@ def skewed_ratings(
     most = int(_LARGEST_SHARE_RATED * n_items)
     if not 0 < _FEWEST_RATINGS * n_users <= n_ratings < most * n_users:
         raise ValueError(
-            f"n_ratings={n_ratings:,} does not suit {n_users:,} users and {n_items:,} items: each user rates at least "
-            f"{_FEWEST_RATINGS} items, and the average user fewer than {_LARGEST_SHARE_RATED:.0%} of them."
+            f"n_ratings={n_ratings:,} does not suit {n_users:,} users and {n_items:,} "
+            "items: each user rates at least "
+            f"{_FEWEST_RATINGS} items, and the average user fewer than "
+            f"{_LARGEST_SHARE_RATED:.0%} of them."
         )
     rng = np.random.default_rng(random_state)
     activity = rng.pareto(1.9, n_users)
@@ -59,13 +65,17 @@ def skewed_ratings(
     largest_scale = n_items
     while degrees(largest_scale).sum() < n_ratings:
         largest_scale *= 2
-    counts = degrees(brentq(lambda scale: degrees(scale).sum() - n_ratings, 0, largest_scale))
+    counts = degrees(
+        brentq(lambda scale: degrees(scale).sum() - n_ratings, 0, largest_scale)
+    )
     place = rng.permutation(n_items) * (10_677 / n_items)
     rarity = ((place + 60) * np.exp(place / 2600)).astype(np.float32)
 
     def rated_items(count: int) -> np.ndarray:
         # The smallest exponential draws are a weighted sample without replacement.
-        return np.argpartition(rng.standard_exponential(n_items, np.float32) * rarity, count)[:count].astype(np.int32)
+        return np.argpartition(
+            rng.standard_exponential(n_items, np.float32) * rarity, count
+        )[:count].astype(np.int32)
 
     users = np.repeat(np.arange(n_users, dtype=np.int32), counts)
     items = np.concatenate([rated_items(count) for count in counts])
@@ -75,7 +85,9 @@ def skewed_ratings(
     values += rng.normal(0, 0.45, n_items)[items]
     spectrum = np.arange(1, rank + 1) ** -0.7
     for strength in 0.55 * spectrum / np.linalg.norm(spectrum):
-        values += rng.normal(0, strength, n_users)[users] * rng.normal(0, 1, n_items)[items]
+        values += (
+            rng.normal(0, strength, n_users)[users] * rng.normal(0, 1, n_items)[items]
+        )
     stars = np.clip(np.round(2 * values) / 2, 0.5, 5).astype(np.float32)
 
     order = rng.permutation(len(users))
@@ -99,7 +111,8 @@ class LowRankSample:
     right: np.ndarray
 
     def relative_error(self, left: np.ndarray, right: np.ndarray) -> float:
-        """The Frobenius distance from `left @ right.T` to the whole true matrix, over that matrix's norm.
+        """The Frobenius distance from `left @ right.T` to the whole true matrix, over
+        that matrix's norm.
 
         Parameters
         ----------
@@ -110,7 +123,9 @@ class LowRankSample:
         -------
         float
         """
-        difference = _product_norm(np.hstack([left, -self.left]), np.hstack([right, self.right]))
+        difference = _product_norm(
+            np.hstack([left, -self.left]), np.hstack([right, self.right])
+        )
         return difference / _product_norm(self.left, self.right)
 
 
@@ -124,7 +139,8 @@ def low_rank_sample(
     noise: float = 0.0,
     random_state: int = 0,
 ) -> LowRankSample:
-    """Sample a random m x n matrix of the given rank, in memory that follows the entries and not m x n.
+    """Sample a random m x n matrix of the given rank, in memory that follows the
+    entries and not m x n.
 
     Parameters
     ----------
@@ -132,14 +148,17 @@ def low_rank_sample(
         m and n.
     rank : int
     oversampling, density : float, default=None
-        Give one: the number of entries over the rank (m + n - rank) degrees of freedom, or over m n. Cells are drawn
-        uniformly. A row or column with fewer than `rank` entries could not be recovered, so it is topped up with
-        entries taken from those that can spare them; only close to an oversampling of 1 does the total grow.
+        Give one: the number of entries over the rank (m + n - rank) degrees of freedom,
+        or over m n. Cells are drawn uniformly. A row or column with fewer than `rank`
+        entries could not be recovered, so it is topped up with entries taken from those
+        that can spare them; only close to an oversampling of 1 does the total grow.
     condition : float, default=None
-        The ratio of the largest singular value to the smallest, with the others spaced geometrically between them.
-        By default both factors are standard normal. Either way the entries have a mean square of about `rank`.
+        The ratio of the largest singular value to the smallest, with the others spaced
+        geometrically between them. By default both factors are standard normal. Either
+        way the entries have a mean square of about `rank`.
     noise : float, default=0.0
-        The standard deviation of the Gaussian noise on the observed entries, over the entries' root mean square.
+        The standard deviation of the Gaussian noise on the observed entries, over the
+        entries' root mean square.
     random_state : int, default=0
 
     Returns
@@ -150,14 +169,25 @@ def low_rank_sample(
     --------
     >>> from mcfast.data.synthetic import low_rank_sample
     >>> sample = low_rank_sample((50, 40), 2, density=0.3)
-    >>> sample.observed.nnz, round(sample.relative_error(sample.left / 2, sample.right), 6)
+    >>> (
+    ...     sample.observed.nnz,
+    ...     round(sample.relative_error(sample.left / 2, sample.right), 6),
+    ... )
     (600, 0.5)
     """
     m, n = map(int, shape)
     if not 1 <= rank <= min(m, n):
-        raise ValueError(f"rank must be between 1 and {min(m, n)} for a {m} x {n} matrix, not {rank}.")
-    if condition is not None and not (1 <= condition < math.inf and (rank > 1 or condition == 1)):
-        raise ValueError(f"condition must be finite and at least 1, and exactly 1 at rank 1, not {condition}.")
+        raise ValueError(
+            f"rank must be between 1 and {min(m, n)} for a {m} x {n} matrix, not "
+            f"{rank}."
+        )
+    if condition is not None and not (
+        1 <= condition < math.inf and (rank > 1 or condition == 1)
+    ):
+        raise ValueError(
+            "condition must be finite and at least 1, and exactly 1 at rank 1, not "
+            f"{condition}."
+        )
     if not 0 <= noise < math.inf:
         raise ValueError(f"noise must be finite and not negative, not {noise}.")
     count = _entry_count(m, n, rank, oversampling, density)
@@ -179,10 +209,14 @@ def low_rank_sample(
         values += left_factor[rows] * right_factor[columns]
     if noise:
         values += rng.normal(0, noise * math.sqrt(np.mean(values**2)), len(values))
-    return LowRankSample(csr_array((values, (rows, columns)), shape=(m, n)), left, right)
+    return LowRankSample(
+        csr_array((values, (rows, columns)), shape=(m, n)), left, right
+    )
 
 
-def _entry_count(m: int, n: int, rank: int, oversampling: float | None, density: float | None) -> int:
+def _entry_count(
+    m: int, n: int, rank: int, oversampling: float | None, density: float | None
+) -> int:
     if oversampling is not None and density is None:
         wanted = oversampling * rank * (m + n - rank)
     elif density is not None and oversampling is None:
@@ -191,25 +225,40 @@ def _entry_count(m: int, n: int, rank: int, oversampling: float | None, density:
         raise ValueError("Give exactly one of oversampling and density.")
     if not rank * max(m, n) <= wanted <= m * n:
         raise ValueError(
-            f"That asks for {wanted:,.0f} entries. A {m} x {n} matrix has {m * n:,}, and needs at least "
+            f"That asks for {wanted:,.0f} entries. A {m} x {n} matrix has {m * n:,}, "
+            "and needs at least "
             f"{rank * max(m, n):,} to give every row and column {rank}."
         )
     return round(wanted)
 
 
 def _uniform_cells(n_cells: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` distinct numbers below `n_cells`, sorted. `rng.choice` would list all the cells past a density of 5%."""
-    # Geometric gaps pick each cell independently. Aim a little high, then drop the surplus at random.
+    """`count` distinct numbers below `n_cells`, sorted. `rng.choice` would list all the
+    cells past a density of 5%.
+    """
+    # Geometric gaps pick each cell independently. Aim a little high, then drop the
+    # surplus at random.
     margin = 6 * math.isqrt(count) + 10
     while True:
-        cells = np.cumsum(rng.geometric(min(1, (count + margin) / n_cells), count + 3 * margin)) - 1
+        cells = (
+            np.cumsum(
+                rng.geometric(min(1, (count + margin) / n_cells), count + 3 * margin)
+            )
+            - 1
+        )
         reached_end, cells = cells[-1] >= n_cells, cells[cells < n_cells]
         if reached_end and len(cells) >= count:
-            return np.delete(cells, rng.choice(len(cells), len(cells) - count, replace=False))
+            return np.delete(
+                cells, rng.choice(len(cells), len(cells) - count, replace=False)
+            )
 
 
 def _top_up(
-    rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int], least: int, rng: np.random.Generator
+    rows: np.ndarray,
+    columns: np.ndarray,
+    shape: tuple[int, int],
+    least: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add random cells to each row that has fewer than `least`."""
     pattern = csr_array((np.ones(len(rows), bool), (rows, columns)), shape=shape)
@@ -223,9 +272,15 @@ def _top_up(
 
 
 def _trim(
-    rows: np.ndarray, columns: np.ndarray, count: int, least: int, rng: np.random.Generator
+    rows: np.ndarray,
+    columns: np.ndarray,
+    count: int,
+    least: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Drop random cells until `count` are left, or until none can go without leaving a row or column under `least`."""
+    """Drop random cells until `count` are left, or until none can go without leaving a
+    row or column under `least`.
+    """
     surplus = len(rows) - count
     if surplus == 0:
         return rows, columns
@@ -243,5 +298,7 @@ def _trim(
 
 
 def _product_norm(left: np.ndarray, right: np.ndarray) -> float:
-    """The Frobenius norm of `left @ right.T`. QR keeps the small differences that Gram matrices would round away."""
+    """The Frobenius norm of `left @ right.T`. QR keeps the small differences that Gram
+    matrices would round away.
+    """
     return float(np.linalg.norm(np.linalg.qr(left).R @ np.linalg.qr(right).R.T))

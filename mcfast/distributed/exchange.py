@@ -25,16 +25,29 @@ class Entries(NamedTuple):
     def joined(cls, pieces: Sequence[Entries]) -> Entries:
         if len(pieces) == 1:
             return cls._make(map(aligned, pieces[0]))
-        return cls._make(None if same[0] is None else np.concatenate(same) for same in zip(*pieces, strict=True))
+        return cls._make(
+            None if same[0] is None else np.concatenate(same)
+            for same in zip(*pieces, strict=True)
+        )
 
     def cut(self, keys: np.ndarray, bounds: np.ndarray) -> list[Entries]:
-        """A piece for each block, by where `keys` fall among the `bounds`. Each keeps its entries' order."""
+        """A piece for each block, by where `keys` fall among the `bounds`. Each keeps
+        its entries' order.
+        """
         n_blocks = len(bounds) - 1
-        owners = np.repeat(np.arange(n_blocks, dtype=np.min_scalar_type(n_blocks)), np.diff(bounds)).take(keys)
-        order = np.argsort(owners, kind="stable").astype(np.uint32)  # a radix sort, for so narrow a type
-        starts = np.searchsorted(owners.take(order), np.arange(n_blocks + 1, dtype=owners.dtype))
+        owners = np.repeat(
+            np.arange(n_blocks, dtype=np.min_scalar_type(n_blocks)), np.diff(bounds)
+        ).take(keys)
+        # A radix sort, for so narrow a type.
+        order = np.argsort(owners, kind="stable").astype(np.uint32)
+        starts = np.searchsorted(
+            owners.take(order), np.arange(n_blocks + 1, dtype=owners.dtype)
+        )
         return [
-            Entries._make(None if array is None else gather(array, order[start:end]) for array in self)
+            Entries._make(
+                None if array is None else gather(array, order[start:end])
+                for array in self
+            )
             for start, end in pairwise(starts)
         ]
 
@@ -42,16 +55,35 @@ class Entries(NamedTuple):
         return sorted_rows(*self, shape)
 
 
-def cut_by_column(entries: SparseRows, first_row: int, bounds: np.ndarray) -> list[Entries]:
+def cut_by_column(
+    entries: SparseRows, first_row: int, bounds: np.ndarray
+) -> list[Entries]:
     loose = Entries(
-        entries.rows() + np.int32(first_row), entries.indices, entries.values, entries.weights, entries.times
+        entries.rows() + np.int32(first_row),
+        entries.indices,
+        entries.values,
+        entries.weights,
+        entries.times,
     )
     return loose.cut(entries.indices, bounds)
 
 
-def transposed_block(pieces: list[Entries], n_rows: int, first_column: int, end_column: int) -> SparseRows:
-    """One block of columns as rows. The pieces come in the order of the rows, so joined they are sorted already."""
+def transposed_block(
+    pieces: list[Entries], n_rows: int, first_column: int, end_column: int
+) -> SparseRows:
+    """One block of columns as rows. The pieces come in the order of the rows, so joined
+    they are sorted already.
+    """
     rows, columns, values, weights, times = Entries.joined(pieces)
-    indptr = np.searchsorted(rows, np.arange(n_rows + 1, dtype=np.int32)).astype(np.int64)
-    by_row = SparseRows(indptr, columns - np.int32(first_column), values, end_column - first_column, weights, times)
+    indptr = np.searchsorted(rows, np.arange(n_rows + 1, dtype=np.int32)).astype(
+        np.int64
+    )
+    by_row = SparseRows(
+        indptr,
+        columns - np.int32(first_column),
+        values,
+        end_column - first_column,
+        weights,
+        times,
+    )
     return by_row.transposed(n_jobs=1)

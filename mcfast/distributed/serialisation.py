@@ -17,7 +17,9 @@ from mcfast.scoring.factors import Factors
 
 
 def pack(value: Any) -> np.ndarray:
-    """A snapshot as plain bytes, which the solver's next step cannot change and the scheduler need not open."""
+    """A snapshot as plain bytes, which the solver's next step cannot change and the
+    scheduler need not open.
+    """
     return np.frombuffer(cloudpickle.dumps(value, protocol=5), np.uint8)
 
 
@@ -47,13 +49,21 @@ def row_arrays(rows: Any) -> dict[str, np.ndarray]:
     """The arrays of a dataclass, such as `Factors`, that hold a row for each id."""
     if isinstance(rows, Factors):  # only these change on the workers
         return {"rows": rows.rows, "biases": rows.biases}
-    return {name: field for name, field in vars(rows).items() if isinstance(field, np.ndarray)}
+    return {
+        name: field
+        for name, field in vars(rows).items()
+        if isinstance(field, np.ndarray)
+    }
 
 
 def some_rows(rows: Any, start: int, end: int) -> Any:
-    """A view of these rows of an array or a dataclass. A scalar stands for every row."""
+    """A view of these rows of an array or a dataclass. A scalar stands for
+    every row.
+    """
     if isinstance(rows, Factors):
-        return Factors(rows.rows[start:end], rows.biases[start:end], rows.unknown, rows.rank)
+        return Factors(
+            rows.rows[start:end], rows.biases[start:end], rows.unknown, rows.rank
+        )
     return _with_arrays(rows, lambda array: array[start:end])
 
 
@@ -62,17 +72,30 @@ def _with_arrays(value: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
         return change(value)
     if isinstance(value, dict):
         return {name: _with_arrays(inner, change) for name, inner in value.items()}
-    if is_dataclass(value) and not isinstance(value, Factors | type):  # Factors look after their own alignment
+    # Factors look after their own alignment.
+    if is_dataclass(value) and not isinstance(value, Factors | type):
         value = copy.copy(value)
-        vars(value).update({name: change(array) for name, array in row_arrays(value).items()})
+        vars(value).update(
+            {name: change(array) for name, array in row_arrays(value).items()}
+        )
     return value
 
 
 def aligned(value: Any) -> Any:
-    """Arrays must start at a multiple of their item size, and padded rows on a cache line. Transport keeps neither."""
+    """Arrays must start at a multiple of their item size, and padded rows on a cache
+    line. Transport keeps neither.
+    """
 
     def align(array: np.ndarray) -> np.ndarray:
-        is_padded = array.ndim == 2 and array.size and array.shape[1] * array.itemsize % LINE_BYTES == 0
-        return as_padded(array, array.dtype) if is_padded and array.dtype.kind == "f" else np.require(array, None, "A")
+        is_padded = (
+            array.ndim == 2
+            and array.size
+            and array.shape[1] * array.itemsize % LINE_BYTES == 0
+        )
+        return (
+            as_padded(array, array.dtype)
+            if is_padded and array.dtype.kind == "f"
+            else np.require(array, None, "A")
+        )
 
     return _with_arrays(value, align)

@@ -16,7 +16,9 @@ from mcfast.evaluation.trials import Contest, by_label
 from mcfast.models.registry import as_model, model_class, model_names
 
 
-def compare(data: Any, models: Any = None, *, verbose: bool | None = None, **options: Any) -> pd.DataFrame:
+def compare(
+    data: Any, models: Any = None, *, verbose: bool | None = None, **options: Any
+) -> pd.DataFrame:
     """Fit several models to the same part of the data, and test them on the rest.
 
     Parameters
@@ -24,21 +26,26 @@ def compare(data: Any, models: Any = None, *, verbose: bool | None = None, **opt
     data : Ratings, DataFrame or matrix
         All the data, which is split here.
     models : list, dict or "all", default=None
-        Names or models, {label: model}, or all for this kind of data. By default, those that suit it.
+        Names or models, {label: model}, or all for this kind of data. By default, those
+        that suit it.
     verbose : bool, default=None
-        Whether to show a progress bar. By default one appears on a terminal, after two seconds.
+        Whether to show a progress bar. By default one appears on a terminal, after two
+        seconds.
     **options
-        ``test_size``, ``by``, ``at`` and ``random_state`` give the split, as in `Ratings.split`; by default a random
-        tenth is tested. Instead, ``folds`` averages over that many folds, or ``test`` is data to test on.
-        ``metric`` is what to sort by: "rmse" for ratings and "ndcg" for counts, unless another measure is named. ``n``,
-        ``threshold``, ``exclude_seen`` and ``unknown`` are as in `evaluate`. ``user_features`` and ``item_features`` go
-        to the models that take them.
+        ``test_size``, ``by``, ``at`` and ``random_state`` give the split, as in
+        `Ratings.split`; by default a random tenth is tested. Instead, ``folds``
+        averages over that many folds, or ``test`` is data to test on. ``metric`` is
+        what to sort by: "rmse" for ratings and "ndcg" for counts, unless another
+        measure is named. ``n``, ``threshold``, ``exclude_seen`` and ``unknown`` are as
+        in `evaluate`. ``user_features`` and ``item_features`` go to the models that
+        take them.
 
     Returns
     -------
     DataFrame
-        A row for each model, the best first: its name, the measures of `evaluate`, and the seconds of its fit.
-        Ratings get an NDCG@10 even with no `n`: that of finding the test ratings that are at least average.
+        A row for each model, the best first: its name, the measures of `evaluate`, and
+        the seconds of its fit. Ratings get an NDCG@10 even with no `n`: that of finding
+        the test ratings that are at least average.
 
     Examples
     --------
@@ -49,13 +56,19 @@ def compare(data: Any, models: Any = None, *, verbose: bool | None = None, **opt
     ['ALS', 'Baseline']
     """
     chosen = None if models is None or models == "all" else _labelled(models)
-    only_counts = chosen is not None and all(model.input_kind == "counts" for model in chosen.values())
+    only_counts = chosen is not None and all(
+        model.input_kind == "counts" for model in chosen.values()
+    )
     ratings = as_ratings(data, kind="counts" if only_counts else None)
     chosen = chosen or _labelled(_suitable(ratings, everything=models == "all"))
-    of_counts = ratings.kind == "counts" or any(model.input_kind == "counts" for model in chosen.values())
+    of_counts = ratings.kind == "counts" or any(
+        model.input_kind == "counts" for model in chosen.values()
+    )
     contest = Contest.of(ratings, of_counts, **options)
     rows, failures = [], []
-    with progress_bar("Comparing", verbose, iterable=chosen.items(), unit="model") as bar:
+    with progress_bar(
+        "Comparing", verbose, iterable=chosen.items(), unit="model"
+    ) as bar:
         for label, model in bar:
             bar.set_description(label, refresh=False)
             try:
@@ -71,19 +84,33 @@ def compare(data: Any, models: Any = None, *, verbose: bool | None = None, **opt
     table["seconds"] = table.pop("seconds")
     if contest.metric not in table:
         raise ValueError(f"none of these models has a {contest.metric}")
-    return table.sort_values(contest.metric, ascending=contest.lower_is_better, kind="stable", ignore_index=True)
+    return table.sort_values(
+        contest.metric,
+        ascending=contest.lower_is_better,
+        kind="stable",
+        ignore_index=True,
+    )
 
 
 def _suitable(ratings: Ratings, everything: bool) -> list[str]:
     classes = map(model_class, model_names())
-    return [cls.__name__ for cls in classes if (ratings.kind in cls.kinds() if everything else cls.suits(ratings))]
+    return [
+        cls.__name__
+        for cls in classes
+        if (ratings.kind in cls.kinds() if everything else cls.suits(ratings))
+    ]
 
 
 def _labelled(models: Any) -> dict[str, Model]:
     if isinstance(models, Mapping):
         labelled = {str(label): as_model(model) for label, model in models.items()}
     else:
-        listed = map(as_model, models if isinstance(models, Iterable) and not isinstance(models, str) else [models])
+        listed = map(
+            as_model,
+            models
+            if isinstance(models, Iterable) and not isinstance(models, str)
+            else [models],
+        )
         labelled = by_label(listed)
     if not labelled:
         raise ValueError("there are no models to compare")

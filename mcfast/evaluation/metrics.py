@@ -33,15 +33,18 @@ def evaluate(
     test : Ratings, DataFrame or matrix
         Ratings that the model was not fitted to.
     n : int, default=None
-        Also measure each test user's top `n` among all unseen items. For a model of counts, 10 by default.
+        Also measure each test user's top `n` among all unseen items. For a model of
+        counts, 10 by default.
     threshold : float, default=None
-        The least value that makes a test item relevant. By default all ratings are, and counts above zero.
+        The least value that makes a test item relevant. By default all ratings are, and
+        counts above zero.
     exclude_seen : bool, default=True
         As in `Model.recommend`. Turn it off where users come back to the same items.
     unknown : {"baseline", "nan", "raise"}, default=None
-        Pairs with a user or item that the model has not met are scored by its fallback, unless they are the majority:
-        that is refused. "baseline" scores them regardless and "raise" refuses any. "nan" leaves them out of the
-        errors; an unknown user then gets no list, and counts as a miss.
+        Pairs with a user or item that the model has not met are scored by its fallback,
+        unless they are the majority: that is refused. "baseline" scores them regardless
+        and "raise" refuses any. "nan" leaves them out of the errors; an unknown user
+        then gets no list, and counts as a miss.
     diversity, novelty : float, default=0.0
         As in `Model.recommend`.
     allow_training_pairs : bool, default=False
@@ -50,8 +53,8 @@ def evaluate(
     Returns
     -------
     dict
-        For a model of ratings, "rmse" and "mae". For lists, "precision", "recall", "ndcg", "map", "hit_rate",
-        "coverage", "diversity" and "novelty".
+        For a model of ratings, "rmse" and "mae". For lists, "precision", "recall",
+        "ndcg", "map", "hit_rate", "coverage", "diversity" and "novelty".
 
     Examples
     --------
@@ -63,15 +66,29 @@ def evaluate(
     ['rmse', 'mae']
     """
     fitted, variety = model.fitted, Variety(diversity, novelty)
-    ratings, of_counts = as_ratings(test, kind=fitted.input_kind), fitted.input_kind == "counts"
+    ratings, of_counts = (
+        as_ratings(test, kind=fitted.input_kind),
+        fitted.input_kind == "counts",
+    )
     check_number("n", n, 1, integer=True, also=[None])
     check_number("threshold", threshold, -math.inf, also=[None])
     if not allow_training_pairs:
         refuse_training_pairs(fitted, ratings)
     if n is None and not of_counts:
         if threshold is not None or variety:
-            option = "threshold" if threshold is not None else "diversity" if diversity else "novelty"
-            raise ValueError(f"{option} decides what a list should hold, so it needs the lists' length: pass n=10")
+            option = (
+                "threshold"
+                if threshold is not None
+                else "diversity"
+                if diversity
+                else "novelty"
+            )
+            raise ValueError(
+                f"{option} decides what a list should hold, so it needs the lists' "
+                "length: pass n=10"
+            )
         return prediction_errors(fitted, ratings, unknown)
-    lists = list_quality(fitted, ratings, n or DEFAULT_LENGTH, unknown, threshold, exclude_seen, variety)
+    lists = list_quality(
+        fitted, ratings, n or DEFAULT_LENGTH, unknown, threshold, exclude_seen, variety
+    )
     return lists if of_counts else prediction_errors(fitted, ratings, unknown) | lists

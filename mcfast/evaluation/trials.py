@@ -1,4 +1,6 @@
-"""What `compare` and `tune` share: the splits that every candidate meets, and one candidate's result on them."""
+"""What `compare` and `tune` share: the splits that every candidate meets, and one
+candidate's result on them.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +21,22 @@ from mcfast.models.side_features import FeatureModel
 from mcfast.serving.ranking import DEFAULT_LENGTH
 
 ERRORS = ("rmse", "mae")  # lower is better; of all other measures, higher is
-OF_LISTS = ("precision", "recall", "ndcg", "map", "hit_rate", "coverage", "diversity", "novelty")
+OF_LISTS = (
+    "precision",
+    "recall",
+    "ndcg",
+    "map",
+    "hit_rate",
+    "coverage",
+    "diversity",
+    "novelty",
+)
 
 
 def by_label(models: Iterable[Model]) -> dict[str, Model]:
-    """Each model under its class's name, with the parameters that were set, and a number if that is taken."""
+    """Each model under its class's name, with the parameters that were set, and a
+    number if that is taken.
+    """
     labelled: dict[str, Model] = {}
     for number, model in enumerate(models, 1):
         label = " ".join(repr(model).split()).removesuffix("()")
@@ -33,7 +46,9 @@ def by_label(models: Iterable[Model]) -> dict[str, Model]:
 
 @dataclass
 class Contest:
-    """The splits, the measure and the options under which every model or setting is tried."""
+    """The splits, the measure and the options under which every model or setting is
+    tried.
+    """
 
     ratings: Ratings
     splits: list[tuple[Ratings, Ratings]]
@@ -65,32 +80,59 @@ class Contest:
         check_choice("metric", metric, OF_LISTS if of_counts else ERRORS + OF_LISTS)
         check_number("n", n, 1, integer=True, also=[None])
         check_number("folds", folds, 2, integer=True, also=[None])
-        if (test is not None) + (folds is not None) + (test_size is not None or by != "random" or at is not None) > 1:
-            raise ValueError("choose one way to test: test=, folds=, or a split with test_size= and by=")
+        if (test is not None) + (folds is not None) + (
+            test_size is not None or by != "random" or at is not None
+        ) > 1:
+            raise ValueError(
+                "choose one way to test: test=, folds=, or a split with test_size= "
+                "and by="
+            )
         if test is not None:
-            splits = [(ratings, as_ratings(test, kind=ratings.kind if of_counts else None))]
+            splits = [
+                (ratings, as_ratings(test, kind=ratings.kind if of_counts else None))
+            ]
         elif folds is not None:
             splits = list(ratings.folds(folds, random_state))
         else:
             splits = [ratings.split(test_size, random_state, by=by, at=at)]
         if test is None and by == "random":
-            unknown = unknown or "baseline"  # after a random split, unknown ids mean sparse data and no mistake
-        n = n or (DEFAULT_LENGTH if metric in OF_LISTS or threshold is not None else None)
-        scoring = {"n": n, "threshold": threshold, "exclude_seen": exclude_seen, "unknown": unknown}
+            # After a random split, unknown ids mean sparse data and no mistake.
+            unknown = unknown or "baseline"
+        n = n or (
+            DEFAULT_LENGTH if metric in OF_LISTS or threshold is not None else None
+        )
+        scoring = {
+            "n": n,
+            "threshold": threshold,
+            "exclude_seen": exclude_seen,
+            "unknown": unknown,
+        }
         features = {"user_features": user_features, "item_features": item_features}
-        return cls(ratings, splits, metric, scoring, {name: it for name, it in features.items() if it is not None})
+        return cls(
+            ratings,
+            splits,
+            metric,
+            scoring,
+            {name: it for name, it in features.items() if it is not None},
+        )
 
     @property
     def lower_is_better(self) -> bool:
         return self.metric in ERRORS
 
     def fit(self, model: Model, ratings: Ratings) -> Model:
-        return clone(model).fit(ratings, **(self.features if isinstance(model, FeatureModel) else {}))
+        return clone(model).fit(
+            ratings, **(self.features if isinstance(model, FeatureModel) else {})
+        )
 
-    def run(self, model: Model, with_lists: bool = False) -> tuple[dict[str, float], Model]:
-        """Return the model's measures and the seconds of its fit, averaged over the splits; and the last fit.
+    def run(
+        self, model: Model, with_lists: bool = False
+    ) -> tuple[dict[str, float], Model]:
+        """Return the model's measures and the seconds of its fit, averaged over the
+        splits; and the last fit.
 
-        With `with_lists`, a model of ratings also gets an NDCG, for which test ratings of at least the mean count.
+        With `with_lists`, a model of ratings also gets an NDCG, for which test ratings
+        of at least the mean count.
         """
         rows = []
         for train, test in self.splits:
@@ -99,8 +141,13 @@ class Contest:
             seconds = time.perf_counter() - started
             measures = evaluate(fitted, test, **self.scoring)
             if with_lists and "ndcg" not in measures:
-                average = min(test.by_user.moments()[0], float(test.by_user.values.max()))
-                options: dict[str, Any] = self.scoring | {"n": DEFAULT_LENGTH, "threshold": average}
+                average = min(
+                    test.by_user.moments()[0], float(test.by_user.values.max())
+                )
+                options: dict[str, Any] = self.scoring | {
+                    "n": DEFAULT_LENGTH,
+                    "threshold": average,
+                }
                 measures["ndcg"] = evaluate(fitted, test, **options)["ndcg"]
             rows.append(measures | {"seconds": seconds})
         return pd.DataFrame(rows).mean().to_dict(), fitted

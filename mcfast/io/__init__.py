@@ -1,7 +1,8 @@
 """Reading and writing files.
 
-A file passes through three layers: `source` gives its bytes; a `Sheet` (delimited text, workbook or Parquet) finds the
-table in them and hands out columns; `ids`, `numbers` and `times` say what the cells mean.
+A file passes through three layers: `source` gives its bytes; a `Sheet` (delimited text,
+workbook or Parquet) finds the table in them and hands out columns; `ids`, `numbers` and
+`times` say what the cells mean.
 """
 
 from mcfast.io.options import FileOptions

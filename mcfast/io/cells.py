@@ -1,4 +1,6 @@
-"""What the readers of ids, numbers and times share: text cells in Arrow columns, and their spreadsheet guard."""
+"""What the readers of ids, numbers and times share: text cells in Arrow columns, and
+their spreadsheet guard.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -10,9 +12,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
-# How R, pandas, databases, spreadsheets, statistical offices and people write "no value", in lower case.
+# How R, pandas, databases, spreadsheets, statistical offices and people write "no
+# value", in lower case.
 GAP_WORDS = (
-    *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"),
+    *(
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "#n/a",
+        "<na>",
+        "nan",
+        "-nan",
+        "nat",
+        "null",
+        "none",
+        "\\n",
+    ),
     *("?", "-", "--", ".", "..", "...", ":", "\u2013", "\u2014", "\u2026"),
 )
 _GAP_SET = frozenset(GAP_WORDS)
@@ -20,7 +36,8 @@ _GAP_SET = frozenset(GAP_WORDS)
 SPOILED_AS_FLOAT = r"\s*(0\d+|-?\d{16,})\s*"
 _SIGNED_NUMBER = r"[-+][.,]?\d([.,]?\d)*\.?([eE][-+]?\d+)?"
 _ANY_NUMBER = re.compile(
-    r"[-+\u2212]?[.,]?\d([.,'\u2019\xa0\u202f]?\d| \d{3})*\.?([eE][-+]?\d+)?|[-+]?(?i:inf(inity)?)"
+    r"[-+\u2212]?[.,]?\d([.,'\u2019\xa0\u202f]?\d| \d{3})*\.?([eE][-+]?\d+)?"
+    r"|[-+]?(?i:inf(inity)?)"
 )
 _FORMULA_STARTS = "-=+@\t\r"
 _FORMULA = f"'*[{_FORMULA_STARTS}]"
@@ -40,9 +57,11 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 
 def distinct_cells(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """Return (cells, codes): the column's different cells with padding removed, and which of them each row holds.
+    """Return (cells, codes): the column's different cells with padding removed, and
+    which of them each row holds.
 
-    Slow work is done once for each different cell. An empty cell is "". Cells may be equal once trimmed.
+    Slow work is done once for each different cell. An empty cell is "". Cells may be
+    equal once trimmed.
     """
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     if not len(encoded):
@@ -64,12 +83,18 @@ def gaps_among(cells: pa.Array, codes: tuple[str, ...] = ()) -> np.ndarray:
 
 
 def first_row(wrong: np.ndarray, codes: np.ndarray) -> int:
-    """The first row whose cell is marked in `wrong`, for the result of `distinct_cells`."""
+    """The first row whose cell is marked in `wrong`, for the result of
+    `distinct_cells`.
+    """
     return int(wrong[codes].argmax())
 
 
-def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], n_cells: int) -> list[Any]:
-    """Map on Arrow's number of threads, if there are enough cells to pay for them. Arrow and NumPy release the GIL."""
+def in_parallel(
+    function: Callable[[Any], Any], jobs: Iterable[Any], n_cells: int
+) -> list[Any]:
+    """Map on Arrow's number of threads, if there are enough cells to pay for them.
+    Arrow and NumPy release the GIL.
+    """
     if n_cells < 300_000:
         return list(map(function, jobs))
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
@@ -78,10 +103,14 @@ def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], n_cells: in
 
 def as_array(column: pa.ChunkedArray, dtype: DTypeLike) -> np.ndarray:
     """A column of numbers in NumPy, with NaN for null."""
-    return convert_chunks(column, lambda chunk: chunk.to_numpy(zero_copy_only=False), dtype)
+    return convert_chunks(
+        column, lambda chunk: chunk.to_numpy(zero_copy_only=False), dtype
+    )
 
 
-def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.ndarray], dtype: DTypeLike) -> np.ndarray:
+def convert_chunks(
+    column: pa.ChunkedArray, convert: Callable[[pa.Array], np.ndarray], dtype: DTypeLike
+) -> np.ndarray:
     """Convert a column piece by piece, straight into one array."""
     chunks = [chunk for chunk in column.chunks if len(chunk)]
     ends = np.cumsum([len(chunk) for chunk in chunks])
@@ -98,9 +127,15 @@ def convert_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], np.nda
 
 def guard_formulas(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not pc.any(pc.is_in(pc.utf8_slice_codeunits(cells, 0, 1), pa.array(["'", *_FORMULA_STARTS]))).as_py():
+    if not pc.any(
+        pc.is_in(
+            pc.utf8_slice_codeunits(cells, 0, 1), pa.array(["'", *_FORMULA_STARTS])
+        )
+    ).as_py():
         return cells
-    risky = matches(cells, f"(?s){_FORMULA}.*") & ~matches(cells, f"{_SIGNED_NUMBER}|-+")
+    risky = matches(cells, f"(?s){_FORMULA}.*") & ~matches(
+        cells, f"{_SIGNED_NUMBER}|-+"
+    )
     return pc.if_else(risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 

@@ -1,4 +1,6 @@
-"""Public data sets, read from the folder that MCFAST_DATA names, or downloaded once into the user's cache."""
+"""Public data sets, read from the folder that MCFAST_DATA names, or downloaded once
+into the user's cache.
+"""
 
 import os
 from pathlib import Path
@@ -20,8 +22,11 @@ class _Release(NamedTuple):
 _MOVIELENS = {
     "100k": _Release("ml-100k", "u.data", "md5:0e33842e24a9c977be4e0107933c0723"),
     "1m": _Release("ml-1m", "ratings.dat", "md5:c4d9eecfca2ab87c1945afe126590906"),
-    "10m": _Release("ml-10M100K", "ratings.dat", "md5:ce571fd55effeba0271552578f2648bd"),
-    "latest-small": _Release("ml-latest-small", "ratings.csv", None),  # GroupLens replaces it from time to time
+    "10m": _Release(
+        "ml-10M100K", "ratings.dat", "md5:ce571fd55effeba0271552578f2648bd"
+    ),
+    # GroupLens replaces it from time to time.
+    "latest-small": _Release("ml-latest-small", "ratings.csv", None),
 }
 
 
@@ -34,15 +39,16 @@ def fetch_movielens(
 ) -> Ratings:
     """The ratings of a MovieLens data set (GroupLens; Harper and Konstan 2015).
 
-    GroupLens allows use in research, and asks for its permission for anything else: see the README in each archive.
+    GroupLens allows use in research, and asks for its permission for anything else: see
+    the README in each archive.
 
     Parameters
     ----------
     name : {"100k", "1m", "10m", "latest-small"}, default="100k"
         Which release.
     data_home : str or path-like, default=None
-        The folder that holds the archive (ml-100k.zip) or its unpacked folder, and that takes the download. By default
-        it is MCFAST_DATA, or else the user's cache.
+        The folder that holds the archive (ml-100k.zip) or its unpacked folder, and that
+        takes the download. By default it is MCFAST_DATA, or else the user's cache.
     download : bool, default=True
         Whether to download a data set that is not there.
     base_url : str, default="https://files.grouplens.org/datasets/movielens/"
@@ -59,7 +65,8 @@ def fetch_movielens(
 
     References
     ----------
-    Harper and Konstan (2015). The MovieLens datasets: history and context. ACM TiiS 5(4).
+    Harper and Konstan (2015). The MovieLens datasets: history and context. ACM TiiS
+    5(4).
 
     Examples
     --------
@@ -72,7 +79,9 @@ def fetch_movielens(
     name = str(name).lower().removeprefix("ml-")
     check_choice("name", name, _MOVIELENS)
     release, archive = _MOVIELENS[name], f"ml-{name}.zip"
-    home = Path(data_home or os.environ.get("MCFAST_DATA") or pooch.os_cache("mcfast")).expanduser()
+    home = Path(
+        data_home or os.environ.get("MCFAST_DATA") or pooch.os_cache("mcfast")
+    ).expanduser()
     for folder in (release.folder, f"ml-{name}"):
         for file in (release.file, f"{release.file}.gz"):
             if (home / folder / file).is_file():
@@ -81,28 +90,41 @@ def fetch_movielens(
     if not (home / archive).is_file():
         advice = _local_copy_advice(home / archive, release)
         if not download:
-            raise FileNotFoundError(f"neither {archive} nor {release.folder}/{release.file} is in {home}\n{advice}")
+            raise FileNotFoundError(
+                f"neither {archive} nor {release.folder}/{release.file} is in {home}\n"
+                f"{advice}"
+            )
         url = f"{base_url.rstrip('/')}/{archive}"
         try:
-            pooch.retrieve(url, release.checksum, archive, home, downloader=_download_archive)
+            pooch.retrieve(
+                url, release.checksum, archive, home, downloader=_download_archive
+            )
         except OSError as error:
             raise OSError(f"cannot download {url}: {error}\n{advice}") from error
         except ValueError as error:
-            raise ValueError(f"{url} is not GroupLens's archive: {error}\n{advice}") from error
+            raise ValueError(
+                f"{url} is not GroupLens's archive: {error}\n{advice}"
+            ) from error
     return read_ratings(home / archive, member=release.file)
 
 
 def _local_copy_advice(archive: Path, release: _Release) -> str:
-    """What to do when the server is out of reach, or its certificate has lapsed, as GroupLens's has several times."""
+    """What to do when the server is out of reach, or its certificate has lapsed, as
+    GroupLens's has several times.
+    """
     checked = f" ({release.checksum})" if release.checksum else ""
     return (
-        f"To use a local copy, save the archive{checked} as {archive}, or unpack it beside that path. To read it from "
-        "another folder, pass data_home= or set MCFAST_DATA. To download from a mirror, pass base_url=."
+        f"To use a local copy, save the archive{checked} as {archive}, or unpack it "
+        "beside that path. To read it from "
+        "another folder, pass data_home= or set MCFAST_DATA. To download from a "
+        "mirror, pass base_url=."
     )
 
 
 def _download_archive(url: str, draft: str, registry: object) -> None:
-    """Download, and keep out of the cache a proxy's error page, which no checksum stops for "latest-small"."""
+    """Download, and keep out of the cache a proxy's error page, which no checksum stops
+    for "latest-small".
+    """
     import zipfile
 
     import pooch

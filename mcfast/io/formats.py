@@ -1,4 +1,6 @@
-"""Opening a file as the kind of sheet that its first bytes show, with errors that name the file and the line."""
+"""Opening a file as the kind of sheet that its first bytes show, with errors that name
+the file and the line.
+"""
 
 import os
 from collections.abc import Iterator
@@ -26,21 +28,32 @@ _UNREADABLE = {
 
 @contextmanager
 def open_file(path: FilePath, options: FileOptions) -> Iterator[Bytes]:
-    """Yield the file's unpacked bytes. Any ValueError of the block is given the file's name."""
+    """Yield the file's unpacked bytes. Any ValueError of the block is given the file's
+    name.
+    """
     check_options(options)
     try:
         yield read_bytes(path, options.get("member"))
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
     except MemoryError as error:
-        raise MemoryError(f"{os.fspath(path)} is too large for the memory. {error}".strip()) from None
+        raise MemoryError(
+            f"{os.fspath(path)} is too large for the memory. {error}".strip()
+        ) from None
 
 
 @contextmanager
-def open_sheet(data: Bytes, options: FileOptions, expected: Expectation) -> Iterator[Sheet]:
-    """Yield the table in these bytes. A RowError of the block is restated with the row's place in the file."""
+def open_sheet(
+    data: Bytes, options: FileOptions, expected: Expectation
+) -> Iterator[Sheet]:
+    """Yield the table in these bytes. A RowError of the block is restated with the
+    row's place in the file.
+    """
     sheet: Sheet
-    if what := next((what for magic, what in _UNREADABLE.items() if data[: len(magic)] == magic), None):
+    if what := next(
+        (what for magic, what in _UNREADABLE.items() if data[: len(magic)] == magic),
+        None,
+    ):
         raise ValueError(f"this is {what}")
     if data[257:263] in (b"ustar\0", b"ustar ") and b"\0" in data[:257]:
         raise ValueError("this is a tar archive: unpack it first")
@@ -51,7 +64,9 @@ def open_sheet(data: Bytes, options: FileOptions, expected: Expectation) -> Iter
 
         sheet = ParquetSheet(data, options)
     else:
-        sheet = (WorkbookSheet if is_workbook(data) else DelimitedSheet)(data, options, expected)
+        sheet = (WorkbookSheet if is_workbook(data) else DelimitedSheet)(
+            data, options, expected
+        )
     try:
         yield sheet
     except RowError as error:

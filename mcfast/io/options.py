@@ -24,11 +24,15 @@ class FileOptions(TypedDict, total=False):
 
 def check_options(options: FileOptions) -> None:
     if unknown := options.keys() - FileOptions.__annotations__.keys():
-        raise TypeError(f"unknown option {min(unknown)!r}; a file's options are {list(FileOptions.__annotations__)}")
+        raise TypeError(
+            f"unknown option {min(unknown)!r}; a file's options are "
+            f"{list(FileOptions.__annotations__)}"
+        )
     check_choice("decimal", options.get("decimal"), (None, ".", ","))
     for name in ("skip_rows", "skip_footer"):
         check_number(name, options.get(name) or 0, 0, integer=True)
-    if not isinstance(options.get("header"), bool | None):  # pandas' header=0 means the opposite of False
+    # pandas' header=0 means the opposite of False.
+    if not isinstance(options.get("header"), bool | None):
         raise ValueError(f"header must be True or False; got {options['header']!r}")
     if (sep := options.get("sep")) is not None and (not sep or set(sep) & set('"\r\n')):
         raise ValueError(f"{sep!r} cannot be a separator")

@@ -44,20 +44,24 @@ def read_ratings(
     like: Any = None,
     **options: Unpack[FileOptions],
 ) -> Ratings:
-    """Read ratings or counts from delimited text, .xlsx, Parquet or Matrix Market, plain or compressed.
+    """Read ratings or counts from delimited text, .xlsx, Parquet or Matrix Market,
+    plain or compressed.
 
-    The separator, header, columns, kind, and spelling of numbers and dates are found from the file. What is ambiguous
-    or wrong is a ValueError that names the line and the option that settles it.
+    The separator, header, columns, kind, and spelling of numbers and dates are found
+    from the file. What is ambiguous or wrong is a ValueError that names the line and
+    the option that settles it.
 
     Parameters
     ----------
     path : str or path-like
         The first bytes decide the format, not the name.
     user, item, value, time, weight : str or int, default=None
-        A column's name, or its position from 0. By default columns are found by their usual names, or taken in this
-        order if there is no header. `value=False` and `time=False` read none. Weights are read only on request.
+        A column's name, or its position from 0. By default columns are found by their
+        usual names, or taken in this order if there is no header. `value=False` and
+        `time=False` read none. Weights are read only on request.
     wide : bool, default=None
-        Whether the file has one user a row and one item a column, rather than one rating a row.
+        Whether the file has one user a row and one item a column, rather than one
+        rating a row.
     kind : {"ratings", "counts"}, default=None
         As for `Ratings`.
     duplicates : {"last", "mean", "sum"}, default=None
@@ -67,13 +71,16 @@ def read_ratings(
     scale : (float, float), default=None
         As for `Ratings`.
     like : fitted model or Ratings, default=None
-        The values take its kind, and the ids its type: "7" stays text for a model that also knows "007".
+        The values take its kind, and the ids its type: "7" stays text for a model that
+        also knows "007".
     **options
         What the file cannot say about itself:
 
         - `encoding`: by default UTF-8, or what a byte-order mark says.
-        - `sep`, `header`, `decimal`: the separator, whether there is a header, and "." or ",".
-        - `skip_rows`, `skip_footer`: how many lines to leave out at the top, and rows with text at the end.
+        - `sep`, `header`, `decimal`: the separator, whether there is a header, and "."
+          or ",".
+        - `skip_rows`, `skip_footer`: how many lines to leave out at the top, and rows
+          with text at the end.
         - `missing`: one or more codes that stand for no value, such as 99.
         - `date_format`: the form of the dates, as for `strptime`.
         - `sheet`, `member`: which sheet of a workbook, or file of a zip archive.
@@ -93,10 +100,18 @@ def read_ratings(
     [['007', 'Alien', 4.5], ['7', 'Alien', 3.0]]
     """
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
-    rules: dict[str, Any] = {"kind": kind, "duplicates": duplicates, "missing_ids": missing_ids, "scale": scale}
+    rules: dict[str, Any] = {
+        "kind": kind,
+        "duplicates": duplicates,
+        "missing_ids": missing_ids,
+        "scale": scale,
+    }
     if any(choice is not None and choice is not False for choice in given.values()):
         if wide:
-            raise ValueError("a wide table has no user, item, value, time or weight column: drop those, or wide=True")
+            raise ValueError(
+                "a wide table has no user, item, value, time or weight column: drop "
+                "those, or wide=True"
+            )
         wide = False
     valued = {"kind": kind or _kind_of(like)}  # for a file that has values
     with open_file(path, options) as data:
@@ -104,12 +119,19 @@ def read_ratings(
             return _from_matrix_market(data, rules, valued, options)
         with open_sheet(data, options, expectation(given, wide)) as sheet:
             if wide or (wide is None and looks_wide(sheet)):
-                matrix = read_matrix(sheet, _known_ids(like, "user"), _known_ids(like, "item"))
+                matrix = read_matrix(
+                    sheet, _known_ids(like, "user"), _known_ids(like, "item")
+                )
                 return Ratings.from_matrix(matrix, **rules | valued)
             column = read_roles(sheet, find_roles(sheet, given), like, options).get
             rules |= {} if column("value") is None else valued
-            extras: dict[str, Any] = {"time": column("time"), "weight": column("weight")}
-            return Ratings(column("user"), column("item"), column("value"), **extras, **rules)
+            extras: dict[str, Any] = {
+                "time": column("time"),
+                "weight": column("weight"),
+            }
+            return Ratings(
+                column("user"), column("item"), column("value"), **extras, **rules
+            )
 
 
 def read_pairs(
@@ -128,7 +150,8 @@ def read_pairs(
     path : str or path-like
         Delimited text, .xlsx or Parquet, plain or compressed.
     user, item, time : str or int, default=None
-        A column's name, or its position from 0. By default they are found as in `read_ratings`.
+        A column's name, or its position from 0. By default they are found as in
+        `read_ratings`.
     like : fitted model or Ratings, default=None
         The ids take its type.
     **options
@@ -137,7 +160,8 @@ def read_pairs(
     Returns
     -------
     DataFrame
-        The columns user, item and perhaps time, with every row of the file, repeats too.
+        The columns user, item and perhaps time, with every row of the file, repeats
+        too.
 
     Examples
     --------
@@ -150,8 +174,13 @@ def read_pairs(
     [[1, 260], [1, 260]]
     """
     given = {"user": user, "item": item, "value": False, "time": time}
-    with open_file(path, options) as data, open_sheet(data, options, expectation(given, wide=False)) as sheet:
-        columns = read_roles(sheet, find_roles(sheet, given, values_optional=True), like, options)
+    with (
+        open_file(path, options) as data,
+        open_sheet(data, options, expectation(given, wide=False)) as sheet,
+    ):
+        columns = read_roles(
+            sheet, find_roles(sheet, given, values_optional=True), like, options
+        )
         for side in _SIDES:
             if (empty := np.asarray(pd.isna(columns[side]))).any():
                 raise RowError(int(empty.argmax()), f"the {side} id is empty")
@@ -159,17 +188,32 @@ def read_pairs(
                 columns[side] = pd.Index(ids.categories.to_numpy()).take(ids.codes)
             else:
                 columns[side] = np.asarray(ids)
-        return pd.DataFrame({role: columns[role] for role in ("user", "item", "time") if role in columns}, copy=False)
+        return pd.DataFrame(
+            {
+                role: columns[role]
+                for role in ("user", "item", "time")
+                if role in columns
+            },
+            copy=False,
+        )
 
 
-def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> Ratings | pd.DataFrame:
-    """Read what `recommend_for` takes: one person's items and values, as a frame, or else as `read_ratings` does."""
+def read_history(
+    path: FilePath, like: Any, of_counts: bool, **options: Any
+) -> Ratings | pd.DataFrame:
+    """Read what `recommend_for` takes: one person's items and values, as a frame, or
+    else as `read_ratings` does.
+    """
     given = {role: options.get(role) for role in ROLES}
-    spelling: Any = {name: it for name, it in options.items() if name in FileOptions.__annotations__}
+    spelling: Any = {
+        name: it for name, it in options.items() if name in FileOptions.__annotations__
+    }
     kind = "counts" if of_counts else None
     if (given["user"] is None or given["user"] is False) and not options.get("wide"):
         if given["weight"] is not None:
-            raise ValueError("a history with weights needs a column of users: name it with user=")
+            raise ValueError(
+                "a history with weights needs a column of users: name it with user="
+            )
         expected = expectation(given, options.get("wide"))._replace(may_be_list=True)
         with open_file(path, spelling) as data, ExitStack() as stack:
             try:
@@ -177,19 +221,38 @@ def read_history(path: FilePath, like: Any, of_counts: bool, **options: Any) -> 
             except NoRows:
                 return pd.DataFrame({"item": []})
             if roles := roles_of_one_history(sheet, given, of_counts):
-                column = pd.DataFrame(read_roles(sheet, roles, like, spelling)).assign(user=0).get
-                rules = {name: options[name] for name in ("duplicates", "missing_ids", "scale") if name in options}
+                column = (
+                    pd.DataFrame(read_roles(sheet, roles, like, spelling))
+                    .assign(user=0)
+                    .get
+                )
+                rules = {
+                    name: options[name]
+                    for name in ("duplicates", "missing_ids", "scale")
+                    if name in options
+                }
                 kind = kind or ("ratings" if "value" in roles else None)
-                ratings = Ratings(column("user"), column("item"), column("value"), kind=kind, **rules)
+                ratings = Ratings(
+                    column("user"), column("item"), column("value"), kind=kind, **rules
+                )
                 refuse_totals(pd.Index(ratings.items), ratings.values[:, None], "row")
-                return ratings.to_frame()[[role for role in ("item", "value") if role in roles or of_counts]]
+                return ratings.to_frame()[
+                    [role for role in ("item", "value") if role in roles or of_counts]
+                ]
     return read_ratings(path, like=like, **{"kind": kind, **options})
 
 
 def read_items(path: FilePath, like: Any) -> np.ndarray:
-    """Read the ids in a file's column of items: the one that is so named, or else the first."""
-    with open_file(path, {}) as data, open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet:
-        position = find_positions(sheet.names, user=False, value=False, time=False).get("item", 0)
+    """Read the ids in a file's column of items: the one that is so named, or else the
+    first.
+    """
+    with (
+        open_file(path, {}) as data,
+        open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet,
+    ):
+        position = find_positions(sheet.names, user=False, value=False, time=False).get(
+            "item", 0
+        )
         ids = np.asarray(read_roles(sheet, {"item": position}, like, {})["item"])
         return ids[~pd.isna(ids)]
 
@@ -199,7 +262,13 @@ def expectation(given: dict[str, ColumnChoice], wide: bool | None) -> Expectatio
 
 
 def _known_ids(like: Any, side: str) -> np.ndarray | None:
-    return None if like is None else getattr(like, f"{side}_ids" if isinstance(like, Ratings) else f"{side}_ids_")
+    return (
+        None
+        if like is None
+        else getattr(
+            like, f"{side}_ids" if isinstance(like, Ratings) else f"{side}_ids_"
+        )
+    )
 
 
 def _kind_of(like: Any) -> str | None:
@@ -208,51 +277,96 @@ def _kind_of(like: Any) -> str | None:
     return "counts" if like.fitted.holds_counts else "ratings"
 
 
-def read_roles(sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions) -> dict[str, Any]:
+def read_roles(
+    sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions
+) -> dict[str, Any]:
     date_format = options.get("date_format")
 
     def likely(role: str) -> pa.DataType:
         sample = sheet.sampled(roles[role])
         if role in _SIDES:
             return likely_type(sample, _known_ids(like, role))
-        plain = sheet.style.is_plain and all(is_number(cell) or not cell for cell in sample)
-        return pa.float64() if plain and not (role == "time" and date_format) else pa.string()
+        plain = sheet.style.is_plain and all(
+            is_number(cell) or not cell for cell in sample
+        )
+        return (
+            pa.float64()
+            if plain and not (role == "time" and date_format)
+            else pa.string()
+        )
 
     def read(role: str) -> Any:
         column = columns.pop(role)  # so that it is freed as soon as it has been read
         if role in _SIDES:
-            stays_text = sheet.typed and like is None and pa.types.is_string(column.type)
-            return read_text_ids(column) if stays_text else read_ids(column, _known_ids(like, role))
+            stays_text = (
+                sheet.typed and like is None and pa.types.is_string(column.type)
+            )
+            return (
+                read_text_ids(column)
+                if stays_text
+                else read_ids(column, _known_ids(like, role))
+            )
         if role == "time":
-            return read_times(column, sheet.style, date_format, sheet.names[roles[role]])
-        return pd.Series(read_numbers(column, sheet.style, role), name=sheet.names[roles[role]], copy=False)
+            return read_times(
+                column, sheet.style, date_format, sheet.names[roles[role]]
+            )
+        return pd.Series(
+            read_numbers(column, sheet.style, role),
+            name=sheet.names[roles[role]],
+            copy=False,
+        )
 
-    columns = dict(zip(roles, sheet.read_as(list(roles.values()), list(map(likely, roles))), strict=True))
-    arrays = dict(zip(roles, in_parallel(read, roles, len(columns["item"])), strict=True))
-    pa.default_memory_pool().release_unused()  # or it would stay beside the memory that the fit needs
+    columns = dict(
+        zip(
+            roles,
+            sheet.read_as(list(roles.values()), list(map(likely, roles))),
+            strict=True,
+        )
+    )
+    arrays = dict(
+        zip(roles, in_parallel(read, roles, len(columns["item"])), strict=True)
+    )
+    # Or it would stay beside the memory that the fit needs.
+    pa.default_memory_pool().release_unused()
     _refuse_second_header(sheet, roles, arrays)
     return arrays
 
 
-def _refuse_second_header(sheet: Sheet, roles: dict[str, int], arrays: dict[str, Any]) -> None:
-    """Files that were joined end to end repeat their header, whose names would pass for a user and an item."""
-    ids = {sheet.names[roles[side]]: arrays[side] for side in _SIDES if isinstance(arrays.get(side), pd.Categorical)}
+def _refuse_second_header(
+    sheet: Sheet, roles: dict[str, int], arrays: dict[str, Any]
+) -> None:
+    """Files that were joined end to end repeat their header, whose names would pass for
+    a user and an item.
+    """
+    ids = {
+        sheet.names[roles[side]]: arrays[side]
+        for side in _SIDES
+        if isinstance(arrays.get(side), pd.Categorical)
+    }
     if sheet.header_rows and len(ids) == 2 and not sheet.typed:
-        again = np.logical_and(*(cells.codes == _code_of(name, cells) for name, cells in ids.items()))
+        again = np.logical_and(
+            *(cells.codes == _code_of(name, cells) for name, cells in ids.items())
+        )
         if again.any():
             raise RowError(int(again.argmax()), "this repeats the header: take it out")
 
 
 def _code_of(label: Any, cells: pd.Categorical) -> int:
-    """The label's code, or -2, which matches no cell. A plain scan saves the hash table that pandas would build."""
+    """The label's code, or -2, which matches no cell. A plain scan saves the hash table
+    that pandas would build.
+    """
     return int(next(iter(np.flatnonzero(cells.categories == label)), -2))
 
 
-def _from_matrix_market(data: Bytes, rules: dict[str, Any], valued: dict[str, Any], options: FileOptions) -> Ratings:
+def _from_matrix_market(
+    data: Bytes, rules: dict[str, Any], valued: dict[str, Any], options: FileOptions
+) -> Ratings:
     matrix = read_matrix_market(data, options.get("encoding"))
     style = NumberStyle.of([], ".", options.get("missing"), points_may_group=False)
     if b"pattern" not in data[:60].lower().partition(b"\n")[0]:
         rules = rules | valued
     if is_sparse(matrix):
         matrix.data = style.without_codes(matrix.data)
-    return Ratings.from_matrix(matrix if is_sparse(matrix) else style.without_codes(matrix), **rules)
+    return Ratings.from_matrix(
+        matrix if is_sparse(matrix) else style.without_codes(matrix), **rules
+    )

@@ -1,4 +1,6 @@
-"""`Sheet`: a table in a file, whatever the format. It hands out columns, and knows where each row came from."""
+"""`Sheet`: a table in a file, whatever the format. It hands out columns, and knows
+where each row came from.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,12 +11,20 @@ from itertools import chain, dropwhile, islice
 import pyarrow as pa
 
 from mcfast.io.cells import unguard_formulas
-from mcfast.io.layout import SAMPLE_CELLS, SAMPLE_ROWS, Expectation, Layout, Row, find_layout
+from mcfast.io.layout import (
+    SAMPLE_CELLS,
+    SAMPLE_ROWS,
+    Expectation,
+    Layout,
+    Row,
+    find_layout,
+)
 from mcfast.io.numbers import NumberStyle
 from mcfast.io.options import FileOptions
 
 _BATCH_ROWS, _BATCH_CELLS = 50_000, 5_000_000
-_METADATA = re.compile(r"![A-Za-z]+_")  # the lines above a series matrix of the Gene Expression Omnibus
+# The lines above a series matrix of the Gene Expression Omnibus.
+_METADATA = re.compile(r"![A-Za-z]+_")
 
 
 class Sheet(ABC):
@@ -27,18 +37,26 @@ class Sheet(ABC):
 
     @abstractmethod
     def read(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
-        """These columns, without the rows that are wholly blank. Empty cells are null, or only padding."""
+        """These columns, without the rows that are wholly blank. Empty cells are null,
+        or only padding.
+        """
 
     @abstractmethod
     def place(self, row: int) -> str:
         """Where the user will find a row of the columns, as in "line 12"."""
 
-    def read_as(self, positions: Sequence[int], types: Sequence[pa.DataType]) -> list[pa.ChunkedArray]:
-        """As `read`, but the columns may come as these types where that is quicker and loses nothing of a cell."""
+    def read_as(
+        self, positions: Sequence[int], types: Sequence[pa.DataType]
+    ) -> list[pa.ChunkedArray]:
+        """As `read`, but the columns may come as these types where that is quicker and
+        loses nothing of a cell.
+        """
         return self.read(positions)
 
     def has_empty_record(self) -> bool:
-        """Whether a row of empty cells, as against an empty line, stands between the rows of data."""
+        """Whether a row of empty cells, as against an empty line, stands between the
+        rows of data.
+        """
         return False
 
     def sampled(self, position: int) -> list[str]:
@@ -49,7 +67,9 @@ def first_rows(rows: Iterable[Row]) -> list[Row]:
     """Enough trimmed rows to show the layout."""
     sample: list[Row] = []
     n_cells = 0
-    for row in islice(dropwhile(lambda row: _METADATA.match(row.cells[0]), rows), SAMPLE_ROWS):
+    for row in islice(
+        dropwhile(lambda row: _METADATA.match(row.cells[0]), rows), SAMPLE_ROWS
+    ):
         sample.append(trimmed(row))
         n_cells += len(row.cells)
         if n_cells > SAMPLE_CELLS and len(sample) >= 10:
@@ -68,20 +88,33 @@ def is_blank(cells: Iterable[str]) -> bool:
 class TextSheet(Sheet):
     """A sheet whose rows are lists of text, with a layout that has to be found."""
 
-    def __init__(self, options: FileOptions, expected: Expectation, points_may_group: bool = False) -> None:
+    def __init__(
+        self,
+        options: FileOptions,
+        expected: Expectation,
+        points_may_group: bool = False,
+    ) -> None:
         skip = options.get("skip_rows") or 0
         if n_footer := options.get("skip_footer"):
             last = deque(self.rows(skip), n_footer)
             self.end_before(last[0].line if last else 1)
-        layout = find_layout(first_rows(self.rows(skip)), options.get("header"), expected)
+        layout = find_layout(
+            first_rows(self.rows(skip)), options.get("header"), expected
+        )
         if n_footer is None and self.drop_footer(layout):
-            layout = find_layout(first_rows(self.rows(skip)), options.get("header"), expected)
+            layout = find_layout(
+                first_rows(self.rows(skip)), options.get("header"), expected
+            )
         self.header_rows = [_unguarded(cells) for cells in layout.header_rows]
-        self.names = list(_unguarded(layout.names)) if layout.header_rows else layout.names
+        self.names = (
+            list(_unguarded(layout.names)) if layout.header_rows else layout.names
+        )
         self.lines_above, self._min_width = layout.body[0].line - 1, layout.min_width
         self.sample = [self._padded(row) for row in layout.body]
         cells = islice(chain.from_iterable(self.sample), 10 * SAMPLE_CELLS)
-        self.style = NumberStyle.of(cells, options.get("decimal"), options.get("missing"), points_may_group)
+        self.style = NumberStyle.of(
+            cells, options.get("decimal"), options.get("missing"), points_may_group
+        )
 
     @abstractmethod
     def rows(self, skip: int) -> Iterator[Row]:
@@ -98,8 +131,13 @@ class TextSheet(Sheet):
     def read(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
         rows = map(self._padded, self.rows(self.lines_above))
         chunks: list[list[pa.Array]] = [[] for _ in positions]
-        while batch := list(islice(rows, min(_BATCH_ROWS, _BATCH_CELLS // len(self.names)))):
-            cells = pa.array([row[position] or None for position in positions for row in batch], pa.string())
+        while batch := list(
+            islice(rows, min(_BATCH_ROWS, _BATCH_CELLS // len(self.names)))
+        ):
+            cells = pa.array(
+                [row[position] or None for position in positions for row in batch],
+                pa.string(),
+            )
             for k, column in enumerate(chunks):
                 column.append(cells.slice(k * len(batch), len(batch)))
         return [pa.chunked_array(column, pa.string()) for column in chunks]
@@ -108,7 +146,9 @@ class TextSheet(Sheet):
         return f"line {next(islice(self.rows(self.lines_above), row, None)).line}"
 
     def _padded(self, row: Row) -> list[str]:
-        """The row's cells at the table's width, or an error if it has too few or too many."""
+        """The row's cells at the table's width, or an error if it has too few or too
+        many.
+        """
         cells, width = row.cells, len(self.names)
         if len(cells) == width:
             return cells
@@ -116,7 +156,8 @@ class TextSheet(Sheet):
             count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
             shown = [cell[:30] for cell in cells[:8]]
             raise ValueError(
-                f"line {row.line} has {count}, but the table has {width} columns: {shown}. Notes above or below a "
+                f"line {row.line} has {count}, but the table has {width} columns: "
+                f"{shown}. Notes above or below a "
                 "table can be left out with skip_rows= or skip_footer="
             )
         return (cells + [""] * width)[:width]

@@ -1,4 +1,6 @@
-"""From a path to bytes: mapped into memory where possible, unpacked where compressed, and as UTF-8 where text."""
+"""From a path to bytes: mapped into memory where possible, unpacked where compressed,
+and as UTF-8 where text.
+"""
 
 import codecs
 import io
@@ -20,18 +22,29 @@ from mcfast.io.options import FilePath
 
 Bytes = bytes | mmap.mmap
 
-_CODECS = {b"\x1f\x8b": "gzip", b"BZh[1-9]1AY": "bz2", b"\xfd7zXZ": "xz", b"\\(\xb5/\xfd": "zstd"}
+_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh[1-9]1AY": "bz2",
+    b"\xfd7zXZ": "xz",
+    b"\\(\xb5/\xfd": "zstd",
+}
 _ZIP = b"PK\x03\x04"
 _NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|readme|licen[cs]e)|/$", re.IGNORECASE)
 _PIECE_BYTES = 1 << 23
 
 
 def read_bytes(path: FilePath, member: str | None = None) -> Bytes:
-    """The file's content. Compression is told by the first bytes, whatever the file is called."""
+    """The file's content. Compression is told by the first bytes, whatever the file is
+    called.
+    """
     file = Path(path).expanduser()
     with file.open("rb") as stream:
         mappable = file.is_file() and file.stat().st_size > 0
-        data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if mappable else _read_all(stream, math.inf)
+        data = (
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            if mappable
+            else _read_all(stream, math.inf)
+        )
     n_packed = len(data)
     try:
         if data[:4] == _ZIP and not is_workbook(data):
@@ -40,15 +53,39 @@ def read_bytes(path: FilePath, member: str | None = None) -> Bytes:
                 check_unpacked(archive.getinfo(name).file_size, n_packed)
                 data = _read_all(archive.open(name), n_packed)
         elif member is not None:
-            raise ValueError(f"member={member!r} was given, but this is not a zip archive")
-        if codec := next((codec for magic, codec in _CODECS.items() if re.match(magic, data[:8])), None):
+            raise ValueError(
+                f"member={member!r} was given, but this is not a zip archive"
+            )
+        if codec := next(
+            (codec for magic, codec in _CODECS.items() if re.match(magic, data[:8])),
+            None,
+        ):
             packed = pa.BufferReader(data)
-            with lzma.LZMAFile(packed) if codec == "xz" else pa.input_stream(packed, codec) as unpacked:
+            with (
+                lzma.LZMAFile(packed)
+                if codec == "xz"
+                else pa.input_stream(packed, codec) as unpacked
+            ):
                 data = _read_all(unpacked, n_packed)
         if is_workbook(data):
-            check_unpacked(sum(part.file_size for part in zipfile.ZipFile(pa.BufferReader(data)).filelist), n_packed)
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
-        raise ValueError(f"the file is damaged, and cannot be unpacked: {error}") from None
+            check_unpacked(
+                sum(
+                    part.file_size
+                    for part in zipfile.ZipFile(pa.BufferReader(data)).filelist
+                ),
+                n_packed,
+            )
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
+        raise ValueError(
+            f"the file is damaged, and cannot be unpacked: {error}"
+        ) from None
     return data
 
 
@@ -62,35 +99,58 @@ def _read_all(stream: Any, n_packed: float) -> Bytes:
 
 
 def is_workbook(data: Bytes) -> bool:
-    return data[:4] == _ZIP and "xl/workbook.xml" in zipfile.ZipFile(pa.BufferReader(data)).namelist()
+    return (
+        data[:4] == _ZIP
+        and "xl/workbook.xml" in zipfile.ZipFile(pa.BufferReader(data)).namelist()
+    )
 
 
 def _choose_member(names: list[str], member: str | None) -> str:
     files = [name for name in names if not _NOT_DATA.search(name)]
     if member is not None:
-        matches = [member] if member in names else [name for name in names if name.endswith(f"/{member}")]
+        matches = (
+            [member]
+            if member in names
+            else [name for name in names if name.endswith(f"/{member}")]
+        )
     else:
-        matches = [name for name in files if re.match(r"ratings\.|u\.data$", PurePosixPath(name).name.lower())] or files
+        matches = [
+            name
+            for name in files
+            if re.match(r"ratings\.|u\.data$", PurePosixPath(name).name.lower())
+        ] or files
     if len(matches) != 1:
-        raise ValueError(f"choose one of the archive's files with member=: {files[:30]}")
+        raise ValueError(
+            f"choose one of the archive's files with member=: {files[:30]}"
+        )
     return matches[0]
 
 
 def as_cell(data: Bytes, start: int = 0, end: int | None = None) -> pa.Array:
-    """These bytes as an Arrow array of one element, without a copy, for Arrow's fast scans."""
-    offsets = pa.py_buffer(np.array([start, len(data) if end is None else end], np.int64))
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
+    """These bytes as an Arrow array of one element, without a copy, for Arrow's fast
+    scans.
+    """
+    offsets = pa.py_buffer(
+        np.array([start, len(data) if end is None else end], np.int64)
+    )
+    return pa.Array.from_buffers(
+        pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)]
+    )
 
 
 def as_utf8(data: Bytes, encoding: str | None) -> Bytes:
-    """Valid UTF-8 with no byte-order mark. Without `encoding`, that mark or UTF-8 is what the text is taken to be."""
+    """Valid UTF-8 with no byte-order mark. Without `encoding`, that mark or UTF-8 is
+    what the text is taken to be.
+    """
     try:
         codec = codecs.lookup(encoding or json.detect_encoding(data[:4])).name
         if codec.startswith("utf-8") and _is_utf8(data):
             return data[3:] if data[:3] == codecs.BOM_UTF8 else data
         return str(data, codec).removeprefix("\ufeff").encode()
     except LookupError:
-        raise ValueError(f"encoding={encoding!r} is not the name of a text encoding") from None
+        raise ValueError(
+            f"encoding={encoding!r} is not the name of a text encoding"
+        ) from None
     except UnicodeDecodeError as error:
         line = len(data[: error.start + 1].splitlines())
         advice = 'name its encoding, such as encoding="cp1252" or encoding="latin-1"'

@@ -1,4 +1,6 @@
-"""Excel workbooks (.xlsx). Cells are turned into the text that they stand for, and then read as any other sheet's."""
+"""Excel workbooks (.xlsx). Cells are turned into the text that they stand for, and then
+read as any other sheet's.
+"""
 
 import datetime
 import re
@@ -17,7 +19,8 @@ from mcfast.io.options import FileOptions
 from mcfast.io.sheet import TextSheet, is_blank, trimmed
 from mcfast.io.source import Bytes
 
-Grid = dict[int, dict[int, str]]  # the text of the cells in use, by line and column, both counted from 1
+# The text of the cells in use, by line and column, both counted from 1.
+Grid = dict[int, dict[int, str]]
 Place = tuple[int, int]
 
 _USUAL_WIDTH = 500
@@ -25,11 +28,16 @@ _MAX_ROWS = 1 << 20  # as in Excel
 
 
 class WorkbookSheet(TextSheet):
-    def __init__(self, data: Bytes, options: FileOptions, expected: Expectation) -> None:
+    def __init__(
+        self, data: Bytes, options: FileOptions, expected: Expectation
+    ) -> None:
         grid, self._unsaved = _read_table(data, options.get("sheet"))
         used = set().union(*grid.values())
         self._columns = range(min(used, default=1), max(used, default=1) + 1)
-        check_memory(32 * len(grid) * len(self._columns), f"{len(grid):,} rows of {len(self._columns):,} columns")
+        check_memory(
+            32 * len(grid) * len(self._columns),
+            f"{len(grid):,} rows of {len(self._columns):,} columns",
+        )
         self._rows = [Row(line, self._dense(cells)) for line, cells in grid.items()]
         super().__init__(options, expected)
 
@@ -40,7 +48,11 @@ class WorkbookSheet(TextSheet):
         self._rows = [row for row in self._rows if row.line < line]
 
     def drop_footer(self, layout: Layout) -> bool:
-        last_rows = [trimmed(row) for row in self._rows[-SAMPLE_ROWS:] if row.line >= layout.body[0].line]
+        last_rows = [
+            trimmed(row)
+            for row in self._rows[-SAMPLE_ROWS:]
+            if row.line >= layout.body[0].line
+        ]
         if (line := footer_start(last_rows, layout)) is not None:
             self.end_before(line)
         return line is not None
@@ -52,13 +64,17 @@ class WorkbookSheet(TextSheet):
         for line, column in self._unsaved:
             if column in wanted and self.lines_above < line <= self._rows[-1].line:
                 raise ValueError(
-                    f"the cell {get_column_letter(column)}{line} holds a formula with no saved value: open the "
+                    f"the cell {get_column_letter(column)}{line} holds a formula with "
+                    "no saved value: open the "
                     "workbook in a spreadsheet program, recalculate it and save it"
                 )
         return super().read(positions)
 
     def has_empty_record(self) -> bool:
-        return any(below.line > row.line + 1 for row, below in pairwise(self.rows(self.lines_above)))
+        return any(
+            below.line > row.line + 1
+            for row, below in pairwise(self.rows(self.lines_above))
+        )
 
     def _dense(self, cells: dict[int, str]) -> list[str]:
         row = [""] * len(self._columns)
@@ -68,27 +84,50 @@ class WorkbookSheet(TextSheet):
 
 
 def _read_table(data: Bytes, name: str | None) -> tuple[Grid, list[Place]]:
-    """The cells of the sheet that holds the table, and the places of its formulas that have no saved value."""
+    """The cells of the sheet that holds the table, and the places of its formulas that
+    have no saved value.
+    """
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles that it cannot keep
+        # About styles that it cannot keep.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             book = _open(data, saved_values=False)
-            sheets = {sheet.title: _read_sheet(sheet) for sheet in book.worksheets if name in (None, sheet.title)}
-            tables = [title for title, (grid, _) in sheets.items() if _is_table(grid)] or list(sheets)
+            sheets = {
+                sheet.title: _read_sheet(sheet)
+                for sheet in book.worksheets
+                if name in (None, sheet.title)
+            }
+            tables = [
+                title for title, (grid, _) in sheets.items() if _is_table(grid)
+            ] or list(sheets)
             if len(tables) == 1:
                 grid, formulas = sheets[tables[0]]
-                unsaved = _put_saved_values(data, tables[0], grid, formulas) if formulas else []
-                return {line: cells for line, cells in grid.items() if not is_blank(cells.values())}, unsaved
+                unsaved = (
+                    _put_saved_values(data, tables[0], grid, formulas)
+                    if formulas
+                    else []
+                )
+                return {
+                    line: cells
+                    for line, cells in grid.items()
+                    if not is_blank(cells.values())
+                }, unsaved
     except MemoryError:
         raise
-    except Exception as error:  # openpyxl lets the errors of zipfile, zlib and its XML parser through, and more
+    except Exception as error:
+        # Openpyxl lets the errors of zipfile, zlib and its XML parser through, and
+        # more.
         raise ValueError(f"the workbook is damaged: {error}") from None
-    raise ValueError(f"choose one of the workbook's sheets with sheet=: {book.sheetnames}")
+    raise ValueError(
+        f"choose one of the workbook's sheets with sheet=: {book.sheetnames}"
+    )
 
 
 def _open(data: Bytes, saved_values: bool) -> Any:
     import openpyxl
 
-    return openpyxl.load_workbook(pa.BufferReader(data), read_only=True, data_only=saved_values, keep_links=False)
+    return openpyxl.load_workbook(
+        pa.BufferReader(data), read_only=True, data_only=saved_values, keep_links=False
+    )
 
 
 def _is_table(grid: Grid) -> bool:
@@ -116,7 +155,8 @@ def _read_sheet(sheet: Any, width: int | None = None) -> tuple[Grid, set[Place]]
     grid: Grid = {}
     formulas = set()
     for row in _rows(sheet, max_col=width):
-        if width is None and len(row) > _USUAL_WIDTH:  # a row is padded up to its last formatted cell, perhaps in XFD
+        # A row is padded up to its last formatted cell, perhaps in XFD.
+        if width is None and len(row) > _USUAL_WIDTH:
             return _read_sheet(sheet, _used_width(sheet))
         for cell in row:
             if cell.value is not None and (text := _text(cell)):
@@ -126,20 +166,35 @@ def _read_sheet(sheet: Any, width: int | None = None) -> tuple[Grid, set[Place]]
     return grid, formulas
 
 
-def _put_saved_values(data: Bytes, title: str, grid: Grid, formulas: set[Place]) -> list[Place]:
-    """Replace formulas by their saved values, and return the places of those that have none.
+def _put_saved_values(
+    data: Bytes, title: str, grid: Grid, formulas: set[Place]
+) -> list[Place]:
+    """Replace formulas by their saved values, and return the places of those that have
+    none.
 
-    Libraries that write formulas cannot work them out. They save no value, or a 0 and a request to recalculate.
+    Libraries that write formulas cannot work them out. They save no value, or a 0 and a
+    request to recalculate.
     """
-    rows = _rows(_open(data, saved_values=True)[title], max_col=max(column for _, column in formulas))
-    cells = [cell for line, row in enumerate(rows, 1) for k, cell in enumerate(row, 1) if (line, k) in formulas]
+    rows = _rows(
+        _open(data, saved_values=True)[title],
+        max_col=max(column for _, column in formulas),
+    )
+    cells = [
+        cell
+        for line, row in enumerate(rows, 1)
+        for k, cell in enumerate(row, 1)
+        if (line, k) in formulas
+    ]
     settings = zipfile.ZipFile(pa.BufferReader(data)).read("xl/workbook.xml")
-    stale = re.search(rb'fullCalcOnLoad="(1|true)"', settings) and not any(cell.value for cell in cells)
+    stale = re.search(rb'fullCalcOnLoad="(1|true)"', settings) and not any(
+        cell.value for cell in cells
+    )
     unsaved = []
     for cell in cells:
         if stale or (cell.value is None and cell.data_type == "n"):
             unsaved.append((cell.row, cell.column))
-            grid[cell.row][cell.column] = "0"  # holds the place while the layout is found, and is never read
+            # Holds the place while the layout is found, and is never read.
+            grid[cell.row][cell.column] = "0"
         else:
             grid[cell.row][cell.column] = _text(cell)
     return unsaved
@@ -151,6 +206,7 @@ def _text(cell: Any) -> str:
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
-    if type(value) is int and re.fullmatch("00+", cell.number_format):  # 7, shown as 007
+    # 7, shown as 007.
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
     return "" if value is None else str(value)

@@ -1,1 +1,3 @@
-"""Linear algebra on matrices that are too large to form: sparse + low-rank operators and their partial SVD."""
+"""Linear algebra on matrices that are too large to form: sparse + low-rank operators
+and their partial SVD.
+"""

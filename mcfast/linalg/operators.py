@@ -34,7 +34,9 @@ class Operator(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class SparsePlusLowRank:
-    """sparse + left @ right'. The sparse part is held both ways, so that no thread writes another's rows."""
+    """sparse + left @ right'. The sparse part is held both ways, so that no thread
+    writes another's rows.
+    """
 
     by_row: SparseRows
     by_column: SparseRows
@@ -62,11 +64,21 @@ class SparsePlusLowRank:
 
     @property
     def T(self) -> SparsePlusLowRank:
-        return SparsePlusLowRank(self.by_column, self.by_row, self.right, self.left, self.n_jobs)
+        return SparsePlusLowRank(
+            self.by_column, self.by_row, self.right, self.left, self.n_jobs
+        )
 
     def times(self, factor: float) -> SparsePlusLowRank:
-        by_row, by_column = (side.with_values(factor * side.values) for side in (self.by_row, self.by_column))
-        return replace(self, by_row=by_row, by_column=by_column, left=None if self.left is None else factor * self.left)
+        by_row, by_column = (
+            side.with_values(factor * side.values)
+            for side in (self.by_row, self.by_column)
+        )
+        return replace(
+            self,
+            by_row=by_row,
+            by_column=by_column,
+            left=None if self.left is None else factor * self.left,
+        )
 
     def __matmul__(self, block: np.ndarray) -> np.ndarray:
         product = multiply(self.by_row, block, self.n_jobs)
@@ -77,7 +89,9 @@ class SparsePlusLowRank:
 
     def to_dense(self) -> np.ndarray:
         m, n = self.shape
-        check_memory(4 * m * n * self.dtype.itemsize, f"factorising a dense {m:,} x {n:,} matrix")
+        check_memory(
+            4 * m * n * self.dtype.itemsize, f"factorising a dense {m:,} x {n:,} matrix"
+        )
         if self.left is None or self.right is None:
             dense = np.zeros(self.shape, self.dtype)
         else:
@@ -111,12 +125,18 @@ class Sum:
 
 
 def to_dense(operator: Operator) -> np.ndarray:
-    return operator.to_dense() if isinstance(operator, SparsePlusLowRank | Sum) else np.asarray(operator)
+    return (
+        operator.to_dense()
+        if isinstance(operator, SparsePlusLowRank | Sum)
+        else np.asarray(operator)
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    """The positions of some entries, for a solver that puts new values on them at every step."""
+    """The positions of some entries, for a solver that puts new values on them at every
+    step.
+    """
 
     entries: SparseRows
     n_jobs: int | None = -1
@@ -126,12 +146,18 @@ class Pattern:
         """By column, with each entry's place in the row order as its value."""
         entries = self.entries
         places = np.arange(len(entries), dtype=np.uint32)
-        return SparseRows(entries.indptr, entries.indices, places, entries.n_columns).transposed(self.n_jobs)
+        return SparseRows(
+            entries.indptr, entries.indices, places, entries.n_columns
+        ).transposed(self.n_jobs)
 
     @cached_property
     def by_column(self) -> SparseRows:
         """The entries themselves, with their values and weights."""
-        weights = None if self.entries.weights is None else self.transpose(self.entries.weights).values
+        weights = (
+            None
+            if self.entries.weights is None
+            else self.transpose(self.entries.weights).values
+        )
         return replace(self.transpose(self.entries.values), weights=weights)
 
     def astype(self, dtype: DTypeLike) -> Pattern:
@@ -143,13 +169,27 @@ class Pattern:
 
     def transpose(self, values: np.ndarray) -> SparseRows:
         moved = np.empty_like(values)
-        layout.gather(bits(values), self._places.values, bits(moved), threads(self.n_jobs, 4 * len(values)))
+        layout.gather(
+            bits(values),
+            self._places.values,
+            bits(moved),
+            threads(self.n_jobs, 4 * len(values)),
+        )
         return self._places.with_values(moved)
 
     def operator(
-        self, values: np.ndarray, left: np.ndarray | None = None, right: np.ndarray | None = None
+        self,
+        values: np.ndarray,
+        left: np.ndarray | None = None,
+        right: np.ndarray | None = None,
     ) -> SparsePlusLowRank:
-        return SparsePlusLowRank(self.entries.with_values(values), self.transpose(values), left, right, self.n_jobs)
+        return SparsePlusLowRank(
+            self.entries.with_values(values),
+            self.transpose(values),
+            left,
+            right,
+            self.n_jobs,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +214,8 @@ class Scaled:
 
     def __matmul__(self, block: np.ndarray) -> np.ndarray:
         scaled = empty_rows(len(block), block.shape[1], self.dtype)
-        product = self.operator @ np.multiply(block, self.column_scales[:, None], out=scaled)
+        product = self.operator @ np.multiply(
+            block, self.column_scales[:, None], out=scaled
+        )
         product *= self.row_scales[:, None]
         return product

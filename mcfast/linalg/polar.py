@@ -9,16 +9,19 @@ from mcfast.linalg.tall import SVD
 
 
 def polar_factor(matrix: np.ndarray, least: float) -> np.ndarray:
-    """U V' of a tall matrix U S V', accurate in the directions whose singular value is at least `least`.
+    """U V' of a tall matrix U S V', accurate in the directions whose singular value is
+    at least `least`.
 
-    This is Halley's iteration with the dynamic weights of Nakatsukasa, Bai and Gygi (2010). It needs at most six steps
-    and no inverse, so that singular and rectangular matrices need no special care.
+    This is Halley's iteration with the dynamic weights of Nakatsukasa, Bai and Gygi
+    (2010). It needs at most six steps and no inverse, so that singular and rectangular
+    matrices need no special care.
     """
     norm = np.linalg.norm(matrix)
     if norm == 0:
         return matrix
     factor, identity = matrix / norm, np.eye(matrix.shape[1])
-    low = min(max(least / norm, 1e-17), 0.9)  # the wanted singular values of `factor` lie between this and 1
+    # The wanted singular values of `factor` lie between this and 1.
+    low = min(max(least / norm, 1e-17), 0.9)
     while low < 1 - 1e-15:
         gamma = (4 * (1 - low**2) / low**4) ** (1 / 3)
         root = math.sqrt(1 + gamma)
@@ -26,7 +29,10 @@ def polar_factor(matrix: np.ndarray, least: float) -> np.ndarray:
         b = (a - 1) ** 2 / 4
         c = a + b - 1
         basis = np.linalg.qr(np.vstack([math.sqrt(c) * factor, identity]))[0]
-        factor = b / c * factor + (a - b / c) / math.sqrt(c) * basis[: len(matrix)] @ basis[len(matrix) :].T
+        factor = (
+            b / c * factor
+            + (a - b / c) / math.sqrt(c) * basis[: len(matrix)] @ basis[len(matrix) :].T
+        )
         low *= (a + b * low**2) / (1 + c * low**2)
     return factor
 
@@ -34,8 +40,9 @@ def polar_factor(matrix: np.ndarray, least: float) -> np.ndarray:
 def polar_triplets(matrix: np.ndarray, threshold: float) -> SVD:
     """The triplets of a tall matrix above a threshold.
 
-    With matrix = W Z, thresholding takes from Z its projection on the 2-norm ball, and what is left lives on the range
-    of I + sign(Z - threshold I). Only that small part is diagonalised, to give the factors.
+    With matrix = W Z, thresholding takes from Z its projection on the 2-norm ball, and
+    what is left lives on the range of I + sign(Z - threshold I). Only that small part
+    is diagonalised, to give the factors.
     """
     precise = matrix.astype(np.float64, copy=False)
     rotation = polar_factor(precise, threshold / 2)
@@ -46,4 +53,6 @@ def polar_triplets(matrix: np.ndarray, threshold: float) -> SVD:
     basis = basis[:, np.abs(np.diagonal(triangle)) > 1e-6]
     values, vectors = np.linalg.eigh(basis.T @ stretch @ basis)
     right = basis @ vectors[:, ::-1]
-    return SVD(*(part.astype(matrix.dtype) for part in (rotation @ right, values[::-1], right)))
+    return SVD(
+        *(part.astype(matrix.dtype) for part in (rotation @ right, values[::-1], right))
+    )

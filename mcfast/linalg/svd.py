@@ -19,23 +19,32 @@ def randomized_svd(
     seed: int | np.random.Generator = 0,
     n_jobs: int | None = None,
 ) -> SVD:
-    """The leading min(rank, *shape) triplets by block power iteration, at 2 + 2 * `power_steps` products or fewer.
+    """The leading min(rank, *shape) triplets by block power iteration, at 2 + 2 *
+    `power_steps` products or fewer.
 
-    Each step is shifted by half of the block's least squared value, which centres the unwanted ones on zero and so
-    about halves the steps needed. With a `tol`, they end once no value moves by more than that share of the largest.
-    Products are squared, so float32 needs entries between about 1e-15 and 1e15.
+    Each step is shifted by half of the block's least squared value, which centres the
+    unwanted ones on zero and so about halves the steps needed. With a `tol`, they end
+    once no value moves by more than that share of the largest. Products are squared, so
+    float32 needs entries between about 1e-15 and 1e15.
     """
     # Between products, only the shorter side is made orthonormal.
     wide = operator.shape[0] < operator.shape[1]
-    tall, width = operator.T if wide else operator, min(rank + oversampling, *operator.shape)
-    right = fill_block(None, tall.shape[1], width, tall.dtype, np.random.default_rng(seed))
-    right /= np.sqrt(np.einsum("ij,ij->j", right, right))  # so that the first step too estimates the values
+    tall, width = (
+        operator.T if wide else operator,
+        min(rank + oversampling, *operator.shape),
+    )
+    right = fill_block(
+        None, tall.shape[1], width, tall.dtype, np.random.default_rng(seed)
+    )
+    # So that the first step too estimates the values.
+    right /= np.sqrt(np.einsum("ij,ij->j", right, right))
     before, shift = np.full(min(rank, width), np.inf), 0.0
     for _ in range(power_steps):
         block = tall.T @ (tall @ right)
         if shift:
             block -= shift * right
-        unit = float(np.abs(block[:, 0]).max()) or 1.0  # or the Gram matrix would hold fourth powers
+        # Or the Gram matrix would hold fourth powers.
+        unit = float(np.abs(block[:, 0]).max()) or 1.0
         block /= unit
         right, squares, _ = tall_svd(block, n_jobs)
         squares = squares.astype(np.float64) * unit + shift
@@ -55,10 +64,17 @@ def power_step(operator: Operator, right: np.ndarray, n_jobs: int | None = None)
 
 
 def fill_block(
-    start: np.ndarray | None, length: int, width: int, dtype: np.dtype, rng: np.random.Generator
+    start: np.ndarray | None,
+    length: int,
+    width: int,
+    dtype: np.dtype,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """`width` columns: those of `start`, and then random ones."""
-    check_memory(4 * length * width * np.dtype(dtype).itemsize, f"{width:,} singular vectors of length {length:,}")
+    check_memory(
+        4 * length * width * np.dtype(dtype).itemsize,
+        f"{width:,} singular vectors of length {length:,}",
+    )
     known = np.empty((length, 0), dtype) if start is None else start[:, :width]
     if known.shape[1] == width:
         return known.astype(dtype, copy=False)

@@ -10,7 +10,9 @@ from mcfast.scoring.factors import Factors
 
 
 class CountModel(Model):
-    """A model that ranks items from counts. A zero is no interaction, whether it is stored or not."""
+    """A model that ranks items from counts. A zero is no interaction, whether it is
+    stored or not.
+    """
 
     input_kind = "counts"
 
@@ -22,7 +24,9 @@ class CountModel(Model):
 
 
 def use_average_user(users: Factors, counts: SparseRows) -> None:
-    """Give users with no history, known or not, the mean of the others' factors, which ranks by popularity."""
+    """Give users with no history, known or not, the mean of the others' factors, which
+    ranks by popularity.
+    """
     active = counts.counts > 0
     users.unknown[:] = (active / active.sum()).astype(users.rows.dtype) @ users.rows
     users.rows[~active] = users.unknown

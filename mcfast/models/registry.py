@@ -1,4 +1,6 @@
-"""Models by name. They are found among the exports in `mcfast/__init__.pyi`, so there is no other list to keep."""
+"""Models by name. They are found among the exports in `mcfast/__init__.pyi`, so there
+is no other list to keep.
+"""
 
 import inspect
 import os
@@ -14,26 +16,43 @@ from mcfast.persistence.model_file import read_model
 from mcfast.persistence.schemas import SchemaError, require
 
 DEFAULT_MODEL = "Ensemble"
-_DATA_OPTIONS = ("kind", "duplicates", "missing", "missing_ids", "scale", "time", "weight")
+_DATA_OPTIONS = (
+    "kind",
+    "duplicates",
+    "missing",
+    "missing_ids",
+    "scale",
+    "time",
+    "weight",
+)
 _FIT_OPTIONS = ("user_features", "item_features", "implicit")
 
 
 def model_names() -> list[str]:
     classes = (getattr(mcfast, name) for name in dir(mcfast) if name[0].isupper())
-    return [cls.__name__ for cls in classes if issubclass(cls, Model) and cls is not Model]
+    return [
+        cls.__name__ for cls in classes if issubclass(cls, Model) and cls is not Model
+    ]
 
 
 def model_class(name: str) -> type[Model]:
     """The class of this name, in any case. Only its own modules are imported."""
     wanted = name.lower().replace("-", "").replace("_", "").replace("++", "pp")
-    found = next((getattr(mcfast, export) for export in dir(mcfast) if export.lower() == wanted), None)
+    found = next(
+        (getattr(mcfast, export) for export in dir(mcfast) if export.lower() == wanted),
+        None,
+    )
     if not (isinstance(found, type) and issubclass(found, Model)) or found is Model:
-        raise ValueError(f"there is no model named {name!r}; the models are {', '.join(model_names())}")
+        raise ValueError(
+            f"there is no model named {name!r}; the models are "
+            f"{', '.join(model_names())}"
+        )
     return found
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. The file is checked in full, and none of it is run as code.
+    """Read a model that `Model.save` wrote. The file is checked in full, and none of it
+    is run as code.
 
     Parameters
     ----------
@@ -48,7 +67,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     Examples
     --------
     >>> import mcfast
-    >>> stars = mcfast.Ratings(["ann", "ann", "bo", "bo", "cy"], [1, 2, 1, 3, 2], [5, 3, 4, 1, 2])
+    >>> stars = mcfast.Ratings(
+    ...     ["ann", "ann", "bo", "bo", "cy"], [1, 2, 1, 3, 2], [5, 3, 4, 1, 2]
+    ... )
     >>> mcfast.Baseline().fit(stars).save("stars.mcfast")
     >>> mcfast.load("stars.mcfast").user_ids_.tolist()
     ['ann', 'bo', 'cy']
@@ -59,7 +80,10 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def _construct(description: dict[str, Any]) -> Model:
-    require(description["class"] in dir(mcfast), f"it holds a {description['class']}, which this version lacks")
+    require(
+        description["class"] in dir(mcfast),
+        f"it holds a {description['class']}, which this version lacks",
+    )
     nested = {name: _construct(inner) for name, inner in description["nested"].items()}
     model = model_class(description["class"])(**description["params"], **nested)
     try:
@@ -74,7 +98,8 @@ def as_model(model: str | Model, **params: Any) -> Model:
     new = model_class(model)() if isinstance(model, str) else clone(model)
     if unknown := sorted(name for name in params if name not in new.get_params()):
         raise ValueError(
-            f"{type(new).__name__} has no parameter {unknown[0]!r}; it takes {', '.join(new.get_params(deep=False))}"
+            f"{type(new).__name__} has no parameter {unknown[0]!r}; it takes "
+            f"{', '.join(new.get_params(deep=False))}"
         )
     return new.set_params(**params)
 
@@ -85,11 +110,13 @@ def fit(data: Any, model: str | Model | None = None, **params: Any) -> Model:
     Parameters
     ----------
     data : Ratings, DataFrame or matrix
-        `Ratings`, a frame with one rating a row, or a dense or sparse matrix of users by items.
+        `Ratings`, a frame with one rating a row, or a dense or sparse matrix of users
+        by items.
     model : str or Model, default=None
         A class's name in any case, or a model to copy.
     **params
-        The model's parameters, the keywords of its `fit` and, for data that is not `Ratings` yet, that class's options.
+        The model's parameters, the keywords of its `fit` and, for data that is not
+        `Ratings` yet, that class's options.
 
     Returns
     -------
@@ -99,7 +126,9 @@ def fit(data: Any, model: str | Model | None = None, **params: Any) -> Model:
     Examples
     --------
     >>> import mcfast
-    >>> stars = mcfast.Ratings(["ann", "ann", "bo", "bo", "cy"], [1, 2, 1, 3, 2], [5, 3, 4, 1, 2])
+    >>> stars = mcfast.Ratings(
+    ...     ["ann", "ann", "bo", "bo", "cy"], [1, 2, 1, 3, 2], [5, 3, 4, 1, 2]
+    ... )
     >>> mcfast.fit(stars).recommend("ann")["item"].tolist()
     [3]
     >>> mcfast.fit(stars, "als", rank=2)
@@ -108,10 +137,21 @@ def fit(data: Any, model: str | Model | None = None, **params: Any) -> Model:
     for_data = {name: params.pop(name) for name in _DATA_OPTIONS if name in params}
     for_fit = {name: params.pop(name) for name in _FIT_OPTIONS if name in params}
     if for_data and isinstance(data, Ratings):
-        raise ValueError(f"{', '.join(for_data)} must be given when the Ratings are built")
+        raise ValueError(
+            f"{', '.join(for_data)} must be given when the Ratings are built"
+        )
     chosen = as_model(DEFAULT_MODEL if model is None else model, **params)
     for_fit = {name: it for name, it in for_fit.items() if it is not None}
     for name in for_fit.keys() - inspect.signature(chosen.fit).parameters.keys():
-        takers = [it for it in model_names() if name in inspect.signature(model_class(it).fit).parameters]
-        raise ValueError(f"{type(chosen).__name__} takes no {name}; the models that do are {', '.join(takers)}")
-    return chosen.fit(as_ratings(data, **{"kind": chosen.input_kind, **for_data}), **for_fit)
+        takers = [
+            it
+            for it in model_names()
+            if name in inspect.signature(model_class(it).fit).parameters
+        ]
+        raise ValueError(
+            f"{type(chosen).__name__} takes no {name}; the models that do are "
+            f"{', '.join(takers)}"
+        )
+    return chosen.fit(
+        as_ratings(data, **{"kind": chosen.input_kind, **for_data}), **for_fit
+    )

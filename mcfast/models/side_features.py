@@ -1,4 +1,6 @@
-"""Models that also learn from features of users and items, and so can score those with no ratings."""
+"""Models that also learn from features of users and items, and so can score those with
+no ratings.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +22,11 @@ from mcfast.serving.variety import Variety
 
 # How each described side's features were encoded, as a scorer keeps it.
 Encodings = dict[
-    str, Annotated[Encoding, {"means": "columns", "deviations": "bounds: columns", "with_gaps": "columns"}]
+    str,
+    Annotated[
+        Encoding,
+        {"means": "columns", "deviations": "bounds: columns", "with_gaps": "columns"},
+    ],
 ]
 
 
@@ -33,20 +39,30 @@ class Described:
 
 
 class FeatureModel(Model):
-    """A subclass implements `_solve` with `features`, and its scorer has `encodings_` and `with_described`."""
+    """A subclass implements `_solve` with `features`, and its scorer has `encodings_`
+    and `with_described`.
+    """
 
-    def fit(self, X: Any, y: Any = None, *, user_features: Any = None, item_features: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        user_features: Any = None,
+        item_features: Any = None,
+    ) -> Self:
         """Fit the model, with features of the users, the items or both.
 
         Parameters
         ----------
         X : Ratings, DataFrame, matrix or array of shape (n, 2)
-            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users by items, or (user, item) pairs.
+            `Ratings`, a frame with one rating a row, a dense or sparse matrix of users
+            by items, or (user, item) pairs.
         y : array-like of shape (n,), default=None
             The values, where `X` holds pairs.
         user_features, item_features : DataFrame, array or sparse matrix, default=None
-            A frame indexed by id, of numbers, labels or free text; (ids, matrix); or a row for each sorted id. Ids with
-            features and no ratings become known too.
+            A frame indexed by id, of numbers, labels or free text; (ids, matrix); or a
+            row for each sorted id. Ids with features and no ratings become known too.
 
         Returns
         -------
@@ -61,10 +77,20 @@ class FeatureModel(Model):
             if given is not None:
                 table = Features.read(given, side, indexes[side].labels)
                 if (indexes[side].look_up(table.ids, side) < 0).all():
-                    raise ValueError(f"{side}_features has a row for none of the rated {side}s: index it by {side} id")
-                indexes[side], encoding = indexes[side].union(table.ids, side), table.learn_encoding()
-                features[side] = Described(table.encode(encoding, indexes[side].labels), encoding)
-        return self._fit(ratings.reindexed(indexes["user"], indexes["item"]), None, features=features)
+                    raise ValueError(
+                        f"{side}_features has a row for none of the rated {side}s: "
+                        f"index it by {side} id"
+                    )
+                indexes[side], encoding = (
+                    indexes[side].union(table.ids, side),
+                    table.learn_encoding(),
+                )
+                features[side] = Described(
+                    table.encode(encoding, indexes[side].labels), encoding
+                )
+        return self._fit(
+            ratings.reindexed(indexes["user"], indexes["item"]), None, features=features
+        )
 
     def predict(
         self,
@@ -81,13 +107,16 @@ class FeatureModel(Model):
         Parameters
         ----------
         users : id, array-like, DataFrame or Ratings
-            The users. Given alone, it holds the pairs: an (n, 2) array, a frame or `Ratings`.
+            The users. Given alone, it holds the pairs: an (n, 2) array, a frame or
+            `Ratings`.
         items : id or array-like, default=None
             The items. A single user or item goes with all of the others.
         times : array-like, default=None
-            When each rating is given, for a model that was fitted with times. By default, the pairs' own times.
+            When each rating is given, for a model that was fitted with times. By
+            default, the pairs' own times.
         unknown : {"baseline", "nan", "raise"}, default="baseline"
-            For an id that the model has not met: fall back on what is known, give NaN, or raise an error.
+            For an id that the model has not met: fall back on what is known, give NaN,
+            or raise an error.
         user_features, item_features : DataFrame, array or sparse matrix, default=None
             Describe ids that the model has not met. An array has a row for each pair.
 
@@ -97,7 +126,9 @@ class FeatureModel(Model):
             The predictions, as float64.
         """
         fitted = self._for_pairs(users, items, user_features, item_features)
-        return predict(fitted, read_pairs(fitted, users, items, times, unknown), unknown)
+        return predict(
+            fitted, read_pairs(fitted, users, items, times, unknown), unknown
+        )
 
     def recommend(
         self,
@@ -113,7 +144,8 @@ class FeatureModel(Model):
         exclude_seen: bool = True,
         unknown: str = "baseline",
     ) -> pd.DataFrame:
-        """List the best items for users that the model knows, or that features describe.
+        """List the best items for users that the model knows, or that features
+        describe.
 
         Parameters
         ----------
@@ -124,9 +156,11 @@ class FeatureModel(Model):
         user_features, item_features : DataFrame, array or sparse matrix, default=None
             Describe users that the model has not met, and items to add to the choice.
         items : array-like, dict or DataFrame, default=None
-            Choose among these items alone; or for each user among their own, as {user: items} or a frame of pairs.
+            Choose among these items alone; or for each user among their own, as {user:
+            items} or a frame of pairs.
         exclude : array-like, dict or DataFrame, default=None
-            Items to leave out of every list; or out of one user's, as {user: items} or a frame of pairs.
+            Items to leave out of every list; or out of one user's, as {user: items} or
+            a frame of pairs.
         diversity : float, default=0.0
             From 0 to 1, how much score to give up for items that are unlike each other.
         novelty : float, default=0.0
@@ -134,20 +168,42 @@ class FeatureModel(Model):
         exclude_seen : bool, default=True
             Leave out the items that the user already has.
         unknown : {"baseline", "nan", "raise"}, default="baseline"
-            A user whom the model has not met gets the list for no history, no list, or an error.
+            A user whom the model has not met gets the list for no history, no list, or
+            an error.
 
         Returns
         -------
         DataFrame
             The columns user, item, score (not clipped) and rank (from 1).
         """
-        fitted = with_described(with_described(self.fitted, "user", user_features, users), "item", item_features, None)
-        return recommend(fitted, users, n, items, exclude, Variety(diversity, novelty), exclude_seen, unknown)
+        fitted = with_described(
+            with_described(self.fitted, "user", user_features, users),
+            "item",
+            item_features,
+            None,
+        )
+        return recommend(
+            fitted,
+            users,
+            n,
+            items,
+            exclude,
+            Variety(diversity, novelty),
+            exclude_seen,
+            unknown,
+        )
 
     def similar_items(
-        self, item: Any = None, n: int = 10, *, item_features: Any = None, items: Any = None, exclude: Any = None
+        self,
+        item: Any = None,
+        n: int = 10,
+        *,
+        item_features: Any = None,
+        items: Any = None,
+        exclude: Any = None,
     ) -> pd.DataFrame:
-        """List the items that are most like others, which the model knows or features describe.
+        """List the items that are most like others, which the model knows or features
+        describe.
 
         Parameters
         ----------
@@ -156,7 +212,8 @@ class FeatureModel(Model):
         n : int, default=10
             The length of each list. It is shorter where there are fewer to choose from.
         item_features : DataFrame, array or sparse matrix, default=None
-            Describe items that the model has not met, which can then be asked about and listed.
+            Describe items that the model has not met, which can then be asked about and
+            listed.
         items : array-like, default=None
             Choose among these alone.
         exclude : array-like, default=None
@@ -167,13 +224,34 @@ class FeatureModel(Model):
         DataFrame
             The columns similar_to, item, score and rank.
         """
-        return similar(with_described(self.fitted, "item", item_features, item), "item", item, n, items, exclude)
+        return similar(
+            with_described(self.fitted, "item", item_features, item),
+            "item",
+            item,
+            n,
+            items,
+            exclude,
+        )
 
     def _refit(self, ratings: Ratings, features: dict[str, Matrix]) -> Self:
-        described = {side: Described(matrix, self.encodings_[side]) for side, matrix in features.items()}
+        described = {
+            side: Described(matrix, self.encodings_[side])
+            for side, matrix in features.items()
+        }
         return self._fit(ratings, None, features=described)
 
-    def _for_pairs(self, users: Any, items: Any, user_features: Any, item_features: Any) -> Fitted:
+    def _for_pairs(
+        self, users: Any, items: Any, user_features: Any, item_features: Any
+    ) -> Fitted:
         if items is None and not (user_features is None and item_features is None):
-            users, items = (users.users, users.items) if isinstance(users, Ratings) else as_pairs(users)[:2]
-        return with_described(with_described(self.fitted, "user", user_features, users), "item", item_features, items)
+            users, items = (
+                (users.users, users.items)
+                if isinstance(users, Ratings)
+                else as_pairs(users)[:2]
+            )
+        return with_described(
+            with_described(self.fitted, "user", user_features, users),
+            "item",
+            item_features,
+            items,
+        )

@@ -1,1 +1,3 @@
-"""Model files: the archive, the schemas that `load` checks, and the migration of older formats."""
+"""Model files: the archive, the schemas that `load` checks, and the migration of older
+formats.
+"""

@@ -1,4 +1,6 @@
-"""A tree of plain values and arrays in one NumPy zip file. Nothing in it is pickled, so opening one runs no code."""
+"""A tree of plain values and arrays in one NumPy zip file. Nothing in it is pickled, so
+opening one runs no code.
+"""
 
 import datetime
 import decimal
@@ -17,7 +19,8 @@ import scipy.sparse
 from mcfast._atomic import atomic_write
 
 _TREE = "tree"
-# Types that ids come in, with how each is read back from its text. Subclasses stand before their bases.
+# Types that ids come in, with how each is read back from its text. Subclasses stand
+# before their bases.
 _AS_TEXT: dict[type, Callable[[str], Any]] = {
     pd.Timestamp: pd.Timestamp,
     datetime.datetime: datetime.datetime.fromisoformat,
@@ -43,7 +46,9 @@ def read_archive(path: str | os.PathLike[str]) -> Any:
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     with archive.open(f"{name}.npy") as member:
         array = np.lib.format.read_array(member, allow_pickle=False)
-        if member.read(1):  # the checksum is compared at the member's end, which a damaged header may stop short of
+        # The checksum is compared at the member's end, which a damaged header may stop
+        # short of.
+        if member.read(1):
             raise ValueError(f"{name} is longer than its header says")
     return array
 
@@ -52,7 +57,10 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     """JSON has scalars and lists. Anything else becomes {its type: its content}."""
 
     def each(elements: Any) -> list[Any]:
-        return [element if type(element) is str else _encode(element, arrays) for element in elements]
+        return [
+            element if type(element) is str else _encode(element, arrays)
+            for element in elements
+        ]
 
     match value:
         case np.number() | np.bool_():
@@ -79,19 +87,29 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         case pd.Interval():
             return {"interval": each([value.left, value.right, value.closed])}
         case pd.DataFrame():
-            return {"frame": _encode({name: column.to_numpy() for name, column in value.items()}, arrays)}
+            return {
+                "frame": _encode(
+                    {name: column.to_numpy() for name, column in value.items()}, arrays
+                )
+            }
     if scipy.sparse.issparse(value):
         stored = value.tocoo()
         return {"sparse": each([stored.data, stored.row, stored.col, stored.shape])}
     for kind in _AS_TEXT:
         if isinstance(value, kind):
             return {kind.__name__: str(value)}
-    raise TypeError(f"{value!r} cannot be saved: a model file has no place for the type {type(value).__name__}")
+    raise TypeError(
+        f"{value!r} cannot be saved: a model file has no place for the type "
+        f"{type(value).__name__}"
+    )
 
 
 def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     if isinstance(node, list):
-        return [element if type(element) is str else _decode(element, archive) for element in node]
+        return [
+            element if type(element) is str else _decode(element, archive)
+            for element in node
+        ]
     if not isinstance(node, dict):
         return node
     [(kind, content)] = node.items()

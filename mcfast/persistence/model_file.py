@@ -1,4 +1,6 @@
-"""Model files. docs/model-format.md describes them; a file is checked in full before any kernel sees its arrays."""
+"""Model files. docs/model-format.md describes them; a file is checked in full before
+any kernel sees its arrays.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +24,30 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.persistence.archive import read_archive, write_archive
 from mcfast.persistence.migrations import from_format_1
-from mcfast.persistence.schemas import SchemaError, events_from_tree, from_tree, require, to_tree
+from mcfast.persistence.schemas import (
+    SchemaError,
+    events_from_tree,
+    from_tree,
+    require,
+    to_tree,
+)
 from mcfast.scoring.scorer import Scorer
 from mcfast.serving.fitted import Fitted
 
 FORMAT_VERSION = 2
-# What NumPy, zipfile and the code below raise on bytes that are not what they should be.
+# What NumPy, zipfile and the code below raise on bytes that are not what they should
+# be.
 _DAMAGE = (
-    *(ValueError, LookupError, TypeError, AttributeError, EOFError, ArithmeticError, RuntimeError, SyntaxError),
+    *(
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        ArithmeticError,
+        RuntimeError,
+        SyntaxError,
+    ),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
 _Scale = Annotated[tuple[float, float], pair(number(-np.inf), ascending=True)] | None
@@ -47,61 +65,124 @@ _PARTS = {
 M = TypeVar("M")
 
 
-def write_model(path: str | os.PathLike[str], description: dict[str, Any], fitted: Fitted) -> None:
+def write_model(
+    path: str | os.PathLike[str], description: dict[str, Any], fitted: Fitted
+) -> None:
     """`description` holds the estimator's class and parameters."""
-    tree = {"format": FORMAT_VERSION, "model": description} | {name: to_tree(getattr(fitted, name)) for name in _PARTS}
+    tree = {"format": FORMAT_VERSION, "model": description} | {
+        name: to_tree(getattr(fitted, name)) for name in _PARTS
+    }
     for name, index in (("users", fitted.user_index), ("items", fitted.item_index)):
         tree[name] = {"ids": index.labels, "positional": index.positional}
-    write_archive(path, tree | {"ratings": None if fitted.ratings is None else _ratings_tree(fitted.ratings)})
+    write_archive(
+        path,
+        tree
+        | {
+            "ratings": None if fitted.ratings is None else _ratings_tree(fitted.ratings)
+        },
+    )
 
 
 def _ratings_tree(ratings: Ratings) -> dict[str, Any]:
-    tree, events = to_tree(ratings.by_user) | {"kind": ratings.kind, "scale": ratings.scale}, ratings.events
+    tree, events = (
+        to_tree(ratings.by_user) | {"kind": ratings.kind, "scale": ratings.scale},
+        ratings.events,
+    )
     if events is not ratings.by_user:
         counts = np.bincount(pair_numbers(events)).astype(np.int32)
-        tree["events"] = {"counts": counts, "values": events.values, "weights": events.weights, "times": events.times}
+        tree["events"] = {
+            "counts": counts,
+            "values": events.values,
+            "weights": events.weights,
+            "times": events.times,
+        }
     return tree
 
 
-def read_model(path: str | os.PathLike[str], construct: Callable[[dict[str, Any]], M]) -> tuple[M, Fitted]:
-    """`construct` makes the estimator from its description, and thereby imports the types of its scorers."""
+def read_model(
+    path: str | os.PathLike[str], construct: Callable[[dict[str, Any]], M]
+) -> tuple[M, Fitted]:
+    """`construct` makes the estimator from its description, and thereby imports the
+    types of its scorers.
+    """
     try:
         tree = read_archive(path)
-        newer = f"its format version is {tree['format']}, and this mcfast reads up to {FORMAT_VERSION}; upgrade mcfast"
+        newer = (
+            f"its format version is {tree['format']}, and this mcfast reads up to "
+            f"{FORMAT_VERSION}; upgrade mcfast"
+        )
         require(tree["format"] <= FORMAT_VERSION, newer)
-        return construct(tree["model"]), _fitted(from_format_1(tree) if tree["format"] == 1 else tree)
+        return construct(tree["model"]), _fitted(
+            from_format_1(tree) if tree["format"] == 1 else tree
+        )
     except SchemaError as refusal:
         raise ValueError(f"cannot load {os.fspath(path)}: {refusal}") from None
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        raise ValueError(f"cannot load {os.fspath(path)}: it is not an mcfast model file, or it is damaged") from error
+        raise ValueError(
+            f"cannot load {os.fspath(path)}: it is not an mcfast model file, or it is "
+            "damaged"
+        ) from error
 
 
 def _fitted(tree: dict[str, Any]) -> Fitted:
-    users, items, ratings = _index(**tree["users"]), _index(**tree["items"]), tree["ratings"]
+    users, items, ratings = (
+        _index(**tree["users"]),
+        _index(**tree["items"]),
+        tree["ratings"],
+    )
     require(len(items), "it has no items")
     if ratings is not None:
         entries = from_tree(SparseRows, ratings, {}, "/ratings")
-        require(entries.shape == (len(users), len(items)) and ratings["kind"] in KINDS, "its /ratings disagree")
+        require(
+            entries.shape == (len(users), len(items)) and ratings["kind"] in KINDS,
+            "its /ratings disagree",
+        )
         scale = from_tree(_Scale, ratings["scale"], {}, "/ratings/scale")
-        events = events_from_tree(ratings["events"], entries, "/ratings/events") if "events" in ratings else None
-        ratings = Ratings.from_parts(users, items, entries, ratings["kind"], scale, events=events)
+        events = (
+            events_from_tree(ratings["events"], entries, "/ratings/events")
+            if "events" in ratings
+            else None
+        )
+        ratings = Ratings.from_parts(
+            users, items, entries, ratings["kind"], scale, events=events
+        )
     sizes = {"users": len(users), "items": len(items)}
-    parts = {name: from_tree(hint, tree[name], sizes, f"/{name}") for name, hint in _PARTS.items()}
+    parts = {
+        name: from_tree(hint, tree[name], sizes, f"/{name}")
+        for name, hint in _PARTS.items()
+    }
     fitted = Fitted(user_index=users, item_index=items, ratings=ratings, **parts)
     for side, encoding in fitted.attribute("encodings_", {}).items():
         weights = encoding.get("word_weights", np.empty(0))
         n_words = sum(len(words) for _, words in encoding.get("texts", ()))
-        require(weights.shape == (n_words,) and np.isfinite(weights).all(), f"its words for {side}s disagree")
+        require(
+            weights.shape == (n_words,) and np.isfinite(weights).all(),
+            f"its words for {side}s disagree",
+        )
     for side, matrix in fitted.features.items():
-        shape = len(fitted.index(side)), len(feature_groups(fitted.attribute("encodings_")[side]))
-        require(matrix.shape == shape and np.isfinite(matrix.sum()), f"its /features/{side} disagree with the rest")
-        fitted.features[side] = matrix.tocsr() if scipy.sparse.issparse(matrix) else matrix
+        shape = (
+            len(fitted.index(side)),
+            len(feature_groups(fitted.attribute("encodings_")[side])),
+        )
+        require(
+            matrix.shape == shape and np.isfinite(matrix.sum()),
+            f"its /features/{side} disagree with the rest",
+        )
+        fitted.features[side] = (
+            matrix.tocsr() if scipy.sparse.issparse(matrix) else matrix
+        )
     return fitted
 
 
 def _index(ids: np.ndarray, positional: bool) -> IdIndex:
-    require(ids.ndim == 1 and pd.Index(ids, tupleize_cols=False).is_unique, "its ids are not distinct")
-    require(not positional or np.array_equal(ids, np.arange(len(ids))), "its ids disagree with their positions")
+    require(
+        ids.ndim == 1 and pd.Index(ids, tupleize_cols=False).is_unique,
+        "its ids are not distinct",
+    )
+    require(
+        not positional or np.array_equal(ids, np.arange(len(ids))),
+        "its ids disagree with their positions",
+    )
     return IdIndex(ids, bool(positional))

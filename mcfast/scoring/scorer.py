@@ -1,4 +1,6 @@
-"""`Scorer`: the mathematics of a fitted model. Ids, filters, frames and files are handled around it, once for all."""
+"""`Scorer`: the mathematics of a fitted model. Ids, filters, frames and files are
+handled around it, once for all.
+"""
 
 from __future__ import annotations
 
@@ -17,26 +19,38 @@ from mcfast.scoring.catalogue import check_list_size
 from mcfast.scoring.cosines import CosineIndex
 
 SIDES = ("user", "item")
-# (item positions, scores), with a row for each user and the best first. Position -1 is an empty place.
+# (item positions, scores), with a row for each user and the best first. Position -1 is
+# an empty place.
 Lists = tuple[np.ndarray, np.ndarray]
 _BLOCK_SCORES = 1 << 21  # held at a time: 16 MB, which stays in a last-level cache
 
 
 @dataclass(frozen=True, eq=False)
 class Users:
-    """A batch of users to score: ones that the model knows, or new ones who come with their histories."""
+    """A batch of users to score: ones that the model knows, or new ones who come with
+    their histories.
+    """
 
     positions: np.ndarray  # int32; -1 for a user whom the model has not met
-    entries: SparseRows | None  # the training ratings, if they were kept, or the new users' histories
+    # The training ratings, if they were kept, or the new users' histories.
+    entries: SparseRows | None
     rows: np.ndarray  # each user's row of `entries`, or -1
     n_items: int
     are_new: bool = False
-    events: SparseRows | None = None  # the rows of `entries` with every event, where a pair may repeat
+    # The rows of `entries` with every event, where a pair may repeat.
+    events: SparseRows | None = None
 
     @classmethod
     def new(cls, histories: SparseRows, events: SparseRows | None = None) -> Users:
         rows = np.arange(histories.n_rows, dtype=np.int32)
-        return cls(np.full_like(rows, -1), histories, rows, histories.n_columns, are_new=True, events=events)
+        return cls(
+            np.full_like(rows, -1),
+            histories,
+            rows,
+            histories.n_columns,
+            are_new=True,
+            events=events,
+        )
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -44,7 +58,14 @@ class Users:
     def take(self, some: np.ndarray | slice) -> Users:
         if isinstance(some, slice) and some.indices(len(self)) == (0, len(self), 1):
             return self  # with what is cached
-        return Users(self.positions[some], self.entries, self.rows[some], self.n_items, self.are_new, self.events)
+        return Users(
+            self.positions[some],
+            self.entries,
+            self.rows[some],
+            self.n_items,
+            self.are_new,
+            self.events,
+        )
 
     @property
     def has_histories(self) -> bool:
@@ -53,25 +74,43 @@ class Users:
 
     @cached_property
     def folded(self) -> dict[Scorer, Any]:
-        """What each scorer has made of new users' histories, so that one call folds them in once."""
+        """What each scorer has made of new users' histories, so that one call folds
+        them in once.
+        """
         return {}
 
     @cached_property
     def histories(self) -> SparseRows:
-        """What each user has rated, in the data's units. An unknown user's row is empty."""
+        """What each user has rated, in the data's units. An unknown user's row is
+        empty.
+        """
         if (entries := self.entries) is not None:
             if len(self) != 1 or self.rows[0] < 0:
                 return entries.take_rows(self.rows)
-            start, end = entries.indptr[self.rows[0] : self.rows[0] + 2]  # one list is much quicker with views
-            views = {name: array[start:end] for name, array in entries.per_entry().items()}
-            return SparseRows(np.array([0, end - start], np.int64), n_columns=entries.n_columns, **views)
+            # One list is much quicker with views.
+            start, end = entries.indptr[self.rows[0] : self.rows[0] + 2]
+            views = {
+                name: array[start:end] for name, array in entries.per_entry().items()
+            }
+            return SparseRows(
+                np.array([0, end - start], np.int64),
+                n_columns=entries.n_columns,
+                **views,
+            )
         if not self.has_histories:
             raise NoRatingsError("it needs to score the users that it knows")
-        return SparseRows(np.zeros(len(self) + 1, np.int64), np.empty(0, np.int32), np.empty(0), self.n_items)
+        return SparseRows(
+            np.zeros(len(self) + 1, np.int64),
+            np.empty(0, np.int32),
+            np.empty(0),
+            self.n_items,
+        )
 
 
 class Filter(NamedTuple):
-    """What a list must leave out: each user's row of `seen`, and the items that the mask `allowed` does not mark."""
+    """What a list must leave out: each user's row of `seen`, and the items that the
+    mask `allowed` does not mark.
+    """
 
     seen: SparseRows | None
     rows: np.ndarray  # each user's row of `seen`, or -1
@@ -83,86 +122,134 @@ class Filter(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """Ratings that are being added. New ids are sorted in among the old, so known ones may move."""
+    """Ratings that are being added. New ids are sorted in among the old, so known ones
+    may move.
+    """
 
     before: Ratings
     after: Ratings
     added: SparseRows  # at the positions of `after`
-    sources: dict[str, np.ndarray]  # for "user" and "item": each id's old position, or -1 for a new one
+    # For "user" and "item": each id's old position, or -1 for a new one.
+    sources: dict[str, np.ndarray]
 
 
 @dataclass(eq=False)
 class Scorer:
-    """A subclass is a dataclass that implements `score_items`; the rest has defaults that it may improve on.
+    """A subclass is a dataclass that implements `score_items`; the rest has defaults
+    that it may improve on.
 
-    Its fields are all that the model knows, and never change once it is fitted. Those whose names end in an underscore
-    are the model's attributes. Their annotations tell `load` what to check: see `persistence/schemas.py`.
+    Its fields are all that the model knows, and never change once it is fitted. Those
+    whose names end in an underscore are the model's attributes. Their annotations tell
+    `load` what to check: see `persistence/schemas.py`.
     """
 
-    types: ClassVar[dict[str, type[Scorer]]] = {}  # by the name that stands for them in a file
+    # By the name that stands for them in a file.
+    types: ClassVar[dict[str, type[Scorer]]] = {}
 
     def __init_subclass__(cls, saved_as: str | None = None) -> None:
         if saved_as:
             Scorer.types[saved_as] = cls
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # without what is cached
+        # Without what is cached.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def score_items(self, users: Users, n_jobs: int | None) -> np.ndarray:
         """A new array of every item's unclipped score, with a row for each user."""
         raise NotImplementedError
 
-    def score_pairs(self, users: Users, items: np.ndarray, times: np.ndarray | None, n_jobs: int | None) -> np.ndarray:
-        """The float64 score of each known user for the item at the same place. Item -1 is unknown, and scores 0."""
+    def score_pairs(
+        self,
+        users: Users,
+        items: np.ndarray,
+        times: np.ndarray | None,
+        n_jobs: int | None,
+    ) -> np.ndarray:
+        """The float64 score of each known user for the item at the same place. Item -1
+        is unknown, and scores 0.
+        """
         scores, known = np.zeros(len(items)), np.flatnonzero(items >= 0)
         order = known[np.argsort(users.positions[known], kind="stable")]
         starts = np.unique(users.positions[order], return_index=True)[1]
         for _, places in row_groups(np.append(starts, len(order))):
             pairs = order[places]
-            scores[pairs] = self.score_chosen(users.take(pairs[:, 0]), items[pairs], n_jobs)
+            scores[pairs] = self.score_chosen(
+                users.take(pairs[:, 0]), items[pairs], n_jobs
+            )
         return scores
 
-    def score_chosen(self, users: Users, items: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        """The float64 scores of each user's row of `items`. Any finite number may stand for item -1."""
+    def score_chosen(
+        self, users: Users, items: np.ndarray, n_jobs: int | None
+    ) -> np.ndarray:
+        """The float64 scores of each user's row of `items`. Any finite number may stand
+        for item -1.
+        """
         scores = np.empty(items.shape)
         for block in blocks(len(users), users.n_items):
-            scores[block] = np.take_along_axis(self.score_items(users.take(block), n_jobs), items[block], 1)
+            scores[block] = np.take_along_axis(
+                self.score_items(users.take(block), n_jobs), items[block], 1
+            )
         return scores
 
     def top_n(self, users: Users, n: int, skip: Filter, n_jobs: int | None) -> Lists:
-        """Each user's `n` best items, with float64 scores. `n` is at most the number of items."""
+        """Each user's `n` best items, with float64 scores. `n` is at most the number of
+        items.
+        """
         check_list_size(len(users), n)
         items, scores = np.empty((len(users), n), np.int32), np.empty((len(users), n))
         for block in blocks(len(users), users.n_items):
-            items[block], scores[block] = largest(self.score_items(users.take(block), n_jobs), n, skip.take(block))
+            items[block], scores[block] = largest(
+                self.score_items(users.take(block), n_jobs), n, skip.take(block)
+            )
         return items, scores
 
     def embedding(self, side: str, train: SparseRows | None) -> CosineIndex | None:
-        """Directions for the users or items whose cosines say how alike they are, or None if there are none."""
+        """Directions for the users or items whose cosines say how alike they are, or
+        None if there are none.
+        """
         return None
 
     def similar(
-        self, side: str, asked: np.ndarray, n: int, skip: Filter, train: SparseRows | None, n_jobs: int | None
+        self,
+        side: str,
+        asked: np.ndarray,
+        n: int,
+        skip: Filter,
+        train: SparseRows | None,
+        n_jobs: int | None,
     ) -> Lists:
         """The `n` users or items most like each of `asked`."""
         return require_embedding(self, side, train).nearest(asked, n, *skip, n_jobs)
 
     def contributions(self, user: Users, item: int, n_jobs: int | None) -> np.ndarray:
         """What each entry of one known user's history adds to an item's score."""
-        raise ValueError("this model's score is no sum over the user's history, so it has no parts")
+        raise ValueError(
+            "this model's score is no sum over the user's history, so it has no parts"
+        )
 
     def updated(self, update: Update, n_jobs: int | None) -> Scorer | None:
-        """A scorer that also knows the added ratings. None asks for the model to be fitted again."""
+        """A scorer that also knows the added ratings. None asks for the model to be
+        fitted again.
+        """
         return None
 
     def with_described(self, side: str, features: Matrix) -> Scorer:
-        """For a scorer with `encodings_`: a copy with more users or items, who have these features and no ratings."""
+        """For a scorer with `encodings_`: a copy with more users or items, who have
+        these features and no ratings.
+        """
         raise NotImplementedError
 
     def redescribed(
-        self, side: str, positions: np.ndarray, features: Matrix, train: SparseRows, n_jobs: int | None
+        self,
+        side: str,
+        positions: np.ndarray,
+        features: Matrix,
+        train: SparseRows,
+        n_jobs: int | None,
     ) -> Scorer:
-        """For a scorer with `encodings_`: a copy in which the ids at these ascending positions have these features."""
+        """For a scorer with `encodings_`: a copy in which the ids at these ascending
+        positions have these features.
+        """
         raise NotImplementedError
 
     def without_ratings(self) -> Self:
@@ -170,20 +257,28 @@ class Scorer:
         return self
 
     def without_users(self) -> Self:
-        """A copy of `without_ratings()` that knows no user at all, and still scores new ones."""
+        """A copy of `without_ratings()` that knows no user at all, and still scores new
+        ones.
+        """
         return self
 
     def to_share(self, n_users: int) -> Self:
-        """`without_users()`, for a scorer that needs their former number to tell which items are rare."""
+        """`without_users()`, for a scorer that needs their former number to tell which
+        items are rare.
+        """
         return self.without_users()
 
     def unlinked(self, is_rare: np.ndarray) -> Self:
-        """A copy with no item-item weights from or to these items, whose neighbours would spell out a history."""
+        """A copy with no item-item weights from or to these items, whose neighbours
+        would spell out a history.
+        """
         return self
 
     @property
     def for_lists(self) -> Scorer:
-        """What orders lists, where that is not the predicted value. A list's scores and explanations are its."""
+        """What orders lists, where that is not the predicted value. A list's scores and
+        explanations are its.
+        """
         return self
 
     @property
@@ -192,7 +287,9 @@ class Scorer:
 
     @property
     def attribute_sources(self) -> tuple[Scorer, ...]:
-        """Where the model's attributes are looked up, in order. A scorer that wraps another may add that."""
+        """Where the model's attributes are looked up, in order. A scorer that wraps
+        another may add that.
+        """
         return (self,)
 
     def is_finite(self) -> bool:
@@ -203,7 +300,9 @@ class Scorer:
         return True
 
 
-def require_embedding(scorer: Scorer, side: str, train: SparseRows | None) -> CosineIndex:
+def require_embedding(
+    scorer: Scorer, side: str, train: SparseRows | None
+) -> CosineIndex:
     if (embedding := scorer.embedding(side, train)) is None:
         raise ValueError(f"this model has no factors that tell one {side} from another")
     return embedding
@@ -216,15 +315,21 @@ def blocks(n_users: int, scores_a_user: int) -> list[slice]:
 
 
 def row_groups(indptr: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield (rows, the places of their entries as a matrix), in which a short row repeats its last entry.
+    """Yield (rows, the places of their entries as a matrix), in which a short row
+    repeats its last entry.
 
-    Rows of about equal length go together, so that little is padding. Empty ones are left out.
+    Rows of about equal length go together, so that little is padding. Empty ones are
+    left out.
     """
     counts = np.diff(indptr)
     sizes = np.ceil(np.log2(np.maximum(counts, 0.5)))
     for size in np.unique(sizes[counts > 0]):
         rows = np.flatnonzero(sizes == size)
-        yield rows, indptr[rows, None] + np.minimum(np.arange(counts[rows].max()), counts[rows, None] - 1)
+        yield (
+            rows,
+            indptr[rows, None]
+            + np.minimum(np.arange(counts[rows].max()), counts[rows, None] - 1),
+        )
 
 
 def largest(scores: np.ndarray, n: int, skip: Filter) -> Lists:
@@ -235,6 +340,8 @@ def largest(scores: np.ndarray, n: int, skip: Filter) -> Lists:
         seen = skip.seen.take_rows(skip.rows)
         scores[seen.rows(), seen.indices] = -np.inf
     best = np.sort(np.argpartition(scores, -n, axis=1)[:, -n:], axis=1)
-    best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1)
+    best = np.take_along_axis(
+        best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1
+    )
     kept = np.take_along_axis(scores, best, 1)
     return np.where(kept > -np.inf, best, -1), kept

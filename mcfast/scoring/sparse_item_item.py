@@ -26,10 +26,13 @@ def without_links(weights: SparseRows, items: np.ndarray) -> SparseRows:
 
 @dataclass(eq=False)
 class SparseItemItem(PatternScorer):
-    """A list goes on with the most popular items, at a score of 0, where the history has too few neighbours."""
+    """A list goes on with the most popular items, at a score of 0, where the history
+    has too few neighbours.
+    """
 
     weights: SparseRows  # positive, from the row's item to the column's
-    popularity: Annotated[np.ndarray, "items"]  # the share of users who have each item: the scores of an empty history
+    # The share of users who have each item: the scores of an empty history.
+    popularity: Annotated[np.ndarray, "items"]
 
     def is_consistent(self) -> bool:
         return self.weights.shape == 2 * self.popularity.shape
@@ -46,11 +49,19 @@ class SparseItemItem(PatternScorer):
         return np.argsort(-self.popularity, kind="stable").astype(np.int32)
 
     def score_items(self, users: Users, n_jobs: int | None) -> np.ndarray:
-        return self.score_chosen(users, np.tile(np.arange(users.n_items, dtype=np.int32), (len(users), 1)), n_jobs)
+        return self.score_chosen(
+            users,
+            np.tile(np.arange(users.n_items, dtype=np.int32), (len(users), 1)),
+            n_jobs,
+        )
 
-    def score_chosen(self, users: Users, items: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    def score_chosen(
+        self, users: Users, items: np.ndarray, n_jobs: int | None
+    ) -> np.ndarray:
         histories = as_pattern(users.histories)
-        scores = chosen_products(histories, self.weights, items, n_jobs=n_jobs)[0].astype(np.float64)
+        scores = chosen_products(histories, self.weights, items, n_jobs=n_jobs)[
+            0
+        ].astype(np.float64)
         scores[histories.counts == 0] = self.popularity[items[histories.counts == 0]]
         return scores
 
@@ -61,32 +72,60 @@ class SparseItemItem(PatternScorer):
         scores[histories.counts == 0] = self.popularity[items[histories.counts == 0]]
         return items, scores.astype(np.float64)
 
-    def best_for(self, queries: SparseRows, n: int, skip: Filter, n_jobs: int | None) -> Lists:
+    def best_for(
+        self, queries: SparseRows, n: int, skip: Filter, n_jobs: int | None
+    ) -> Lists:
         """The lists of histories whose values say how much each item counts."""
         return self._search(queries, n, skip, self._by_popularity, n_jobs)
 
     def contributions(self, user: Users, item: int, n_jobs: int | None) -> np.ndarray:
         items = user.histories.indices
-        return self.weights_to(item, items) * np.isin(items, as_pattern(user.histories).indices)
+        return self.weights_to(item, items) * np.isin(
+            items, as_pattern(user.histories).indices
+        )
 
     def weights_to(self, item: int, sources: np.ndarray) -> np.ndarray:
         target = np.full((len(sources), 1), item, np.int32)
-        return chosen_products(picking(sources, self.weights.n_rows), self.weights, target, n_jobs=1).ravel()
+        return chosen_products(
+            picking(sources, self.weights.n_rows), self.weights, target, n_jobs=1
+        ).ravel()
 
     def similar(
-        self, side: str, asked: np.ndarray, n: int, skip: Filter, train: SparseRows | None, n_jobs: int | None
+        self,
+        side: str,
+        asked: np.ndarray,
+        n: int,
+        skip: Filter,
+        train: SparseRows | None,
+        n_jobs: int | None,
     ) -> Lists:
         """An item's likeness to another is the weight that it gives the other."""
         if side == "user":
             return super().similar(side, asked, n, skip, train, n_jobs)
         check_list_size(len(asked), n)
-        items, scores = self._search(picking(asked, self.weights.n_rows), n, skip, np.empty(0, np.int32), n_jobs)
+        items, scores = self._search(
+            picking(asked, self.weights.n_rows), n, skip, np.empty(0, np.int32), n_jobs
+        )
         return items, scores.astype(np.float64)
 
-    def _search(self, queries: SparseRows, n: int, skip: Filter, fillers: np.ndarray, n_jobs: int | None) -> Lists:
+    def _search(
+        self,
+        queries: SparseRows,
+        n: int,
+        skip: Filter,
+        fillers: np.ndarray,
+        n_jobs: int | None,
+    ) -> Lists:
         seen, rows, allowed = skip
         if allowed is not None:
             fillers = fillers[allowed[fillers]]
         return largest_products(
-            queries, self.weights, n, scales=allowed, seen=seen, seen_rows=rows, fillers=fillers, n_jobs=n_jobs
+            queries,
+            self.weights,
+            n,
+            scales=allowed,
+            seen=seen,
+            seen_rows=rows,
+            fillers=fillers,
+            n_jobs=n_jobs,
         )

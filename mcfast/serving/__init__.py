@@ -1,1 +1,3 @@
-"""What a fitted model does, as plain functions of its `Fitted` state: predictions, lists, updates and explanations."""
+"""What a fitted model does, as plain functions of its `Fitted` state: predictions,
+lists, updates and explanations.
+"""

@@ -12,17 +12,31 @@ from mcfast.serving.fitted import Fitted
 def explain(fitted: Fitted, user: Any, item: Any) -> pd.DataFrame:
     users, items = as_column(user, "user"), as_column(item, "item")
     if len(users) != 1 or len(items) != 1:
-        raise ValueError(f"explain takes one user and one item; got {len(users):,} and {len(items):,}")
-    users, items = fitted.users(fitted.positions("user", users, "raise")), fitted.positions("item", items, "raise")
+        raise ValueError(
+            f"explain takes one user and one item; got {len(users):,} and "
+            f"{len(items):,}"
+        )
+    users, items = (
+        fitted.users(fitted.positions("user", users, "raise")),
+        fitted.positions("item", items, "raise"),
+    )
     fitted.training_ratings("explain needs")
     scorer, history, n_jobs = fitted.scorer.for_lists, users.histories, fitted.n_jobs
-    parts = np.asarray(scorer.contributions(users, int(items[0]), n_jobs) if len(history) else [], np.float64)
+    parts = np.asarray(
+        scorer.contributions(users, int(items[0]), n_jobs) if len(history) else [],
+        np.float64,
+    )
     order = np.argsort(-np.abs(parts), kind="stable")
     return pd.DataFrame(
         {
             "source": ["history"] * len(order) + ["baseline"],
-            "item": pd.Series([*fitted.item_ids_[history.indices[order]].tolist(), None], dtype=object),
+            "item": pd.Series(
+                [*fitted.item_ids_[history.indices[order]].tolist(), None], dtype=object
+            ),
             "value": np.append(history.values[order].astype(np.float64), np.nan),
-            "contribution": np.append(parts[order], scorer.score_pairs(users, items, None, n_jobs) - parts.sum()),
+            "contribution": np.append(
+                parts[order],
+                scorer.score_pairs(users, items, None, n_jobs) - parts.sum(),
+            ),
         }
     )

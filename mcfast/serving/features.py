@@ -14,17 +14,26 @@ from mcfast.serving.fitted import Fitted
 
 def encoding_of(fitted: Fitted, side: str) -> Encoding:
     if side not in (encodings := fitted.attribute("encodings_", {})):
-        raise ValueError(f"this model was fitted without {side}_features, so it cannot use any: fit it with them")
+        raise ValueError(
+            f"this model was fitted without {side}_features, so it cannot use any: "
+            "fit it with them"
+        )
     return encodings[side]
 
 
 def with_described(fitted: Fitted, side: str, given: Any, asked: Any) -> Fitted:
-    """A copy that also knows the ids described in `given`. An array of features may have a row for each of `asked`."""
+    """A copy that also knows the ids described in `given`. An array of features may
+    have a row for each of `asked`.
+    """
     if given is None:
         return fitted
     encoding, index = encoding_of(fitted, side), fitted.index(side)
     ids = index.labels
-    if asked is not None and not names_its_rows(given) and np.shape(given)[0] == len(as_column(asked, side)):
+    if (
+        asked is not None
+        and not names_its_rows(given)
+        and np.shape(given)[0] == len(as_column(asked, side))
+    ):
         ids = np.asarray(as_column(asked, side))
     table = Features.read(given, side, ids)
     _, first = np.unique(pd.factorize(table.ids)[0], return_index=True)
@@ -34,6 +43,10 @@ def with_described(fitted: Fitted, side: str, given: Any, asked: Any) -> Fitted:
     ids = table.ids[new]
     scorer = fitted.scorer.with_described(side, table.take(new).encode(encoding, ids))
     larger = IdIndex(pd.Index(index.labels).append(pd.Index(ids)).to_numpy())
-    users, items = (larger, fitted.item_index) if side == "user" else (fitted.user_index, larger)
+    users, items = (
+        (larger, fitted.item_index) if side == "user" else (fitted.user_index, larger)
+    )
     ratings = fitted.ratings and fitted.ratings.reindexed(users, items)
-    return replace(fitted, scorer=scorer, user_index=users, item_index=items, ratings=ratings)
+    return replace(
+        fitted, scorer=scorer, user_index=users, item_index=items, ratings=ratings
+    )

@@ -19,19 +19,25 @@ from mcfast.scoring.scorer import Scorer, Users
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """It never changes, so a call that holds one is safe from a `fit` or `update` in another thread."""
+    """It never changes, so a call that holds one is safe from a `fit` or `update` in
+    another thread.
+    """
 
     scorer: Scorer
     user_index: IdIndex
     item_index: IdIndex
     ratings: Ratings | None
-    input_kind: str | None  # "counts" if the scores rank items, and None if they predict the values
+    # "counts" if the scores rank items, and None if they predict the values.
+    input_kind: str | None
     scale_: tuple[float, float] | None  # the range to which predictions are clipped
     history_: pd.DataFrame
     converged_: bool
-    tuning: dict[str, Any] = field(default_factory=dict)  # the attributes that `tune` adds
-    features: dict[str, Matrix] = field(default_factory=dict)  # each described side's encoded rows, kept for a refit
-    refit_after: int | None = None  # this many more ratings; None where the fit had input that was not kept
+    # The attributes that `tune` adds.
+    tuning: dict[str, Any] = field(default_factory=dict)
+    # Each described side's encoded rows, kept for a refit.
+    features: dict[str, Matrix] = field(default_factory=dict)
+    # This many more ratings; None where the fit had input that was not kept.
+    refit_after: int | None = None
     n_jobs: int | None = -1
 
     @property
@@ -48,7 +54,9 @@ class Fitted:
 
     @property
     def holds_counts(self) -> bool:
-        return self.input_kind == "counts" or (self.ratings is not None and self.ratings.kind == "counts")
+        return self.input_kind == "counts" or (
+            self.ratings is not None and self.ratings.kind == "counts"
+        )
 
     @property
     def entries(self) -> SparseRows | None:
@@ -56,12 +64,27 @@ class Fitted:
 
     def attribute(self, name: str, otherwise: Any = None) -> Any:
         """One of the model's attributes, whose names end in an underscore."""
-        owner = next((each for each in (self, *self.scorer.attribute_sources) if hasattr(each, name)), None)
-        return self.tuning.get(name, otherwise) if owner is None else getattr(owner, name)
+        owner = next(
+            (
+                each
+                for each in (self, *self.scorer.attribute_sources)
+                if hasattr(each, name)
+            ),
+            None,
+        )
+        return (
+            self.tuning.get(name, otherwise) if owner is None else getattr(owner, name)
+        )
 
     def attribute_names(self) -> set[str]:
-        names = {name for each in (self, *self.scorer.attribute_sources) for name in dir(each)} | self.tuning.keys()
-        return {name for name in names if name.endswith("_") and not name.startswith("_")}
+        names = {
+            name
+            for each in (self, *self.scorer.attribute_sources)
+            for name in dir(each)
+        } | self.tuning.keys()
+        return {
+            name for name in names if name.endswith("_") and not name.startswith("_")
+        }
 
     def index(self, side: str) -> IdIndex:
         return self.user_index if side == "user" else self.item_index
@@ -72,7 +95,9 @@ class Fitted:
         return self.ratings
 
     def positions(self, side: str, ids: Any, unknown: str = "baseline") -> np.ndarray:
-        """The position of each id, and -1 for one that the model has not met unless `unknown` is "raise"."""
+        """The position of each id, and -1 for one that the model has not met unless
+        `unknown` is "raise".
+        """
         check_choice("unknown", unknown, ("baseline", "nan", "raise"))
         positions = self.index(side).look_up(ids, side)
         if unknown == "raise" and positions.min(initial=0) < 0:
@@ -82,14 +107,30 @@ class Fitted:
 
     def users(self, positions: np.ndarray | None = None) -> Users:
         """The known users at these positions, or all of them."""
-        positions = np.arange(len(self.user_index), dtype=np.int32) if positions is None else positions
+        positions = (
+            np.arange(len(self.user_index), dtype=np.int32)
+            if positions is None
+            else positions
+        )
         events = None if self.ratings is None else self.ratings.events
-        return Users(positions, self.entries, positions, len(self.item_index), events=events)
+        return Users(
+            positions, self.entries, positions, len(self.item_index), events=events
+        )
 
     def without_ratings(self) -> Fitted:
-        return replace(self, scorer=self.scorer.without_ratings(), ratings=None, features={})
+        return replace(
+            self, scorer=self.scorer.without_ratings(), ratings=None, features={}
+        )
 
     def without_users(self) -> Fitted:
         bare, nobody = self.without_ratings(), IdIndex(self.user_ids_[:0].copy())
-        n_users = len(self.user_index) if self.entries is None else int(np.count_nonzero(self.entries.counts))
-        return replace(bare, scorer=bare.scorer.to_share(n_users), user_index=nobody) if n_users else bare
+        n_users = (
+            len(self.user_index)
+            if self.entries is None
+            else int(np.count_nonzero(self.entries.counts))
+        )
+        return (
+            replace(bare, scorer=bare.scorer.to_share(n_users), user_index=nobody)
+            if n_users
+            else bare
+        )

@@ -20,31 +20,57 @@ from mcfast.data.sparse import SparseRows
 from mcfast.errors import RowError
 from mcfast.serving.fitted import Fitted
 
-_NO_VALUES = "this model predicts ratings, so a history needs values, as in {item: rating, ...}"
+_NO_VALUES = (
+    "this model predicts ratings, so a history needs values, as in {item: rating, ...}"
+)
 
 
 class Histories(NamedTuple):
     users: Any  # None for a single history
     entries: SparseRows
     unknown: np.ndarray  # the distinct items that the model has not met
-    events: SparseRows  # as `Ratings.events`. For a model that uses time, their order stands in for absent times
+    # As `Ratings.events`. For a model that uses time, their order stands in for absent
+    # times.
+    events: SparseRows
 
 
-def read_histories(given: Any, fitted: Fitted, of_counts: bool, needs_values: bool) -> Histories:
-    if isinstance(given, Ratings) or is_frame(given) or is_sparse(given) or getattr(given, "ndim", 1) == 2:
+def read_histories(
+    given: Any, fitted: Fitted, of_counts: bool, needs_values: bool
+) -> Histories:
+    if (
+        isinstance(given, Ratings)
+        or is_frame(given)
+        or is_sparse(given)
+        or getattr(given, "ndim", 1) == 2
+    ):
         histories = _from_table(given, fitted, of_counts, needs_values)
     elif isinstance(given, Mapping) and given and all(map(_is_history, given.values())):
-        histories = _from_collections(as_column(list(given), "users"), given.values(), fitted, of_counts, needs_values)
+        histories = _from_collections(
+            as_column(list(given), "users"),
+            given.values(),
+            fitted,
+            of_counts,
+            needs_values,
+        )
     elif isinstance(given, list) and given and all(map(_is_history, given)):
-        histories = _from_collections(np.arange(len(given)), given, fitted, of_counts, needs_values)
+        histories = _from_collections(
+            np.arange(len(given)), given, fitted, of_counts, needs_values
+        )
     else:
         histories = _from_collections(None, [given], fitted, of_counts, needs_values)
     check_within_scale(values := histories.entries.values, fitted)
     stars = fitted.scale_
-    if not of_counts and stars is not None and ((values < stars[0]) | (values > stars[1])).any():
+    if (
+        not of_counts
+        and stars is not None
+        and ((values < stars[0]) | (values > stars[1])).any()
+    ):
         # A model without its ratings knows only the ends of their scale.
         check_new_values(
-            values, np.linspace(*stars, 5).repeat(4) if fitted.ratings is None else fitted.ratings.by_user.values
+            values,
+            np.linspace(*stars, 5).repeat(4)
+            if fitted.ratings is None
+            else fitted.ratings.by_user.values,
         )
     return histories
 
@@ -52,15 +78,21 @@ def read_histories(given: Any, fitted: Fitted, of_counts: bool, needs_values: bo
 def check_within_scale(values: np.ndarray, fitted: Fitted) -> None:
     """Against the scale that the training ratings were given, if any."""
     scale = None if fitted.ratings is None else fitted.ratings.scale
-    if scale is not None and len(outside := values[(values < scale[0]) | (values > scale[1])]):
-        raise ValueError(f"the value {outside[0]:g} is outside this model's scale {scale}")
+    if scale is not None and len(
+        outside := values[(values < scale[0]) | (values > scale[1])]
+    ):
+        raise ValueError(
+            f"the value {outside[0]:g} is outside this model's scale {scale}"
+        )
 
 
 def _is_history(value: Any) -> bool:
     return isinstance(value, Mapping | list | set | np.ndarray | pd.Series)
 
 
-def _from_table(table: Any, fitted: Fitted, of_counts: bool, needs_values: bool) -> Histories:
+def _from_table(
+    table: Any, fitted: Fitted, of_counts: bool, needs_values: bool
+) -> Histories:
     single = False
     if is_frame(table):
         table = as_pandas(table)
@@ -68,26 +100,49 @@ def _from_table(table: Any, fitted: Fitted, of_counts: bool, needs_values: bool)
         single = "item" in found and "user" not in found
         if table.empty:
             nobody = None if single else np.empty(0, np.int64)
-            return _from_collections(nobody, [{}] * single, fitted, of_counts, needs_values)
+            return _from_collections(
+                nobody, [{}] * single, fitted, of_counts, needs_values
+            )
         table = table.assign(user=0) if single else table
-        if "item" in found and "time" not in found and fitted.scorer.for_lists.uses_time:
+        if (
+            "item" in found
+            and "time" not in found
+            and fitted.scorer.for_lists.uses_time
+        ):
             table = table.assign(time=np.arange(len(table)))
     ratings = as_more_of("counts" if of_counts else "ratings", table)
     if needs_values and ratings.kind == "counts":
         raise ValueError(_NO_VALUES)
     columns = fitted.item_index.look_up(ratings.item_ids, "item")
-    places = np.arange(ratings.n_users), columns, (ratings.n_users, len(fitted.item_index))
+    places = (
+        np.arange(ratings.n_users),
+        columns,
+        (ratings.n_users, len(fitted.item_index)),
+    )
     entries = moved(ratings.by_user, *places)
-    events = entries if ratings.events is ratings.by_user else moved(ratings.events, *places)
+    events = (
+        entries if ratings.events is ratings.by_user else moved(ratings.events, *places)
+    )
     unknown = ratings.item_ids[(columns < 0) & (ratings.by_user.column_counts > 0)]
     return Histories(None if single else ratings.user_ids, entries, unknown, events)
 
 
 def _items_and_values(history: Any, needs_values: bool) -> tuple[list[Any], list[Any]]:
-    if isinstance(history, pd.Series) and history.dtype.kind in "biuf" and role_of(history.name) != "item":
+    if (
+        isinstance(history, pd.Series)
+        and history.dtype.kind in "biuf"
+        and role_of(history.name) != "item"
+    ):
         return history.index.tolist(), history.tolist()
-    if isinstance(history, np.ndarray) and history.dtype.kind in "iuf" and _is_matrix_row(history):
-        raise ValueError("this history looks like a row of a matrix, not like a list of items: pass row[None, :]")
+    if (
+        isinstance(history, np.ndarray)
+        and history.dtype.kind in "iuf"
+        and _is_matrix_row(history)
+    ):
+        raise ValueError(
+            "this history looks like a row of a matrix, not like a list of items: "
+            "pass row[None, :]"
+        )
     if isinstance(history, Mapping):
         return list(history), list(history.values())
     items = list(history) if pd.api.types.is_list_like(history) else [history]
@@ -99,26 +154,44 @@ def _items_and_values(history: Any, needs_values: bool) -> tuple[list[Any], list
 
 
 def _is_matrix_row(array: np.ndarray) -> bool:
-    return bool(np.isnan(array).any() or np.count_nonzero(array == 0) > max(2, len(array) // 2))
+    return bool(
+        np.isnan(array).any() or np.count_nonzero(array == 0) > max(2, len(array) // 2)
+    )
 
 
-def _from_collections(users: Any, histories: Any, fitted: Fitted, of_counts: bool, needs_values: bool) -> Histories:
+def _from_collections(
+    users: Any, histories: Any, fitted: Fitted, of_counts: bool, needs_values: bool
+) -> Histories:
     """Without `Ratings`, whose set-up would take longer than one user's list."""
     parts = [_items_and_values(history, needs_values) for history in histories]
     ids = as_column([item for items, _ in parts for item in items], "items")
     try:
         values = as_numbers([value for _, values in parts for value in values], "value")
     except RowError as error:
-        raise ValueError(f"item {ids[[error.row]].tolist()[0]!r} of the history: {error.problem}") from None
+        raise ValueError(
+            f"item {ids[[error.row]].tolist()[0]!r} of the history: {error.problem}"
+        ) from None
     n_items, valued = len(fitted.item_index), ~np.isnan(values)
-    columns = fitted.item_index.look_up(ids, "item") if len(ids) else np.empty(0, np.int32)
+    columns = (
+        fitted.item_index.look_up(ids, "item") if len(ids) else np.empty(0, np.int32)
+    )
     unknown = pd.unique(ids[columns < 0]) if columns.min(initial=0) < 0 else ids[:0]
     indptr = np.cumsum([0, *(len(items) for items, _ in parts)], dtype=np.int64)
     times = None
-    if fitted.scorer.for_lists.uses_time:  # a set has no order, so its items are one visit
-        times = np.arange(len(ids)) * np.repeat([float(not isinstance(it, set)) for it in histories], np.diff(indptr))
-    as_given = SparseRows(indptr, np.arange(len(ids), dtype=np.int32), values, len(ids), times=times)
-    entries = events = moved(as_given, np.arange(len(parts)), np.where(valued, columns, -1), (len(parts), n_items))
+    # A set has no order, so its items are one visit.
+    if fitted.scorer.for_lists.uses_time:
+        times = np.arange(len(ids)) * np.repeat(
+            [float(not isinstance(it, set)) for it in histories], np.diff(indptr)
+        )
+    as_given = SparseRows(
+        indptr, np.arange(len(ids), dtype=np.int32), values, len(ids), times=times
+    )
+    entries = events = moved(
+        as_given,
+        np.arange(len(parts)),
+        np.where(valued, columns, -1),
+        (len(parts), n_items),
+    )
     if (repeat := find_repeats(entries)).any():
         if not of_counts:
             item = fitted.item_index.labels[entries.indices[repeat]].tolist()[0]

@@ -7,10 +7,14 @@ from mcfast.data.ratings import Ratings
 from mcfast.serving.fitted import Fitted
 
 
-def refuse_training_pairs(fitted: Fitted, test: Ratings, unless_all: bool = False) -> None:
-    """A pair that was rated again at another time is new. A model without its ratings cannot tell.
+def refuse_training_pairs(
+    fitted: Fitted, test: Ratings, unless_all: bool = False
+) -> None:
+    """A pair that was rated again at another time is new. A model without its ratings
+    cannot tell.
 
-    With `unless_all`, a test that is exactly the training data passes: it is meant for a training score.
+    With `unless_all`, a test that is exactly the training data passes: it is meant for
+    a training score.
     """
     if fitted.ratings is None:
         return
@@ -22,7 +26,8 @@ def refuse_training_pairs(fitted: Fitted, test: Ratings, unless_all: bool = Fals
         same[same] = ~(np.abs(train.times[places[same]] - entries.times[same]) > 0)
     tolerated, n_tested = 0, len(test)
     if "counts" in (fitted.ratings.kind, test.kind):
-        # People do come back to an item, so only a majority with the very same counts shows a slip.
+        # People do come back to an item, so only a majority with the very same counts
+        # shows a slip.
         same[same] = train.values[places[same]] == entries.values[same]
         tolerated = len(test) // 2
         if fitted.input_kind == "counts":  # which keeps no zeros
@@ -31,8 +36,13 @@ def refuse_training_pairs(fitted: Fitted, test: Ratings, unless_all: bool = Fals
     if n_same <= tolerated or (unless_all and n_same == len(train) == n_tested):
         return
     first = [int(same.argmax())]
-    user, item = fitted.user_index.labels[users[first]].tolist()[0], fitted.item_index.labels[items[first]].tolist()[0]
+    user, item = (
+        fitted.user_index.labels[users[first]].tolist()[0],
+        fitted.item_index.labels[items[first]].tolist()[0],
+    )
     raise ValueError(
-        f"{n_same:,} of these {len(test):,} pairs are in the model's training data, such as (user {user!r}, item "
-        f"{item!r}), so the score would mislead. Split before fitting, or pass allow_training_pairs=True"
+        f"{n_same:,} of these {len(test):,} pairs are in the model's training data, "
+        f"such as (user {user!r}, item "
+        f"{item!r}), so the score would mislead. Split before fitting, or pass "
+        "allow_training_pairs=True"
     )

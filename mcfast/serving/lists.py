@@ -27,7 +27,8 @@ try:
 except ImportError:  # before pandas 3
     _from_blocks = None
 
-_CALLER = 4  # the stack level of a method's caller, from a function that those below call
+# The stack level of a method's caller, from a function that those below call.
+_CALLER = 4
 
 
 class _Pairs(NamedTuple):
@@ -41,12 +42,21 @@ class _Pairs(NamedTuple):
 
 
 def recommend(
-    fitted: Fitted, users: Any, n: int, items: Any, exclude: Any, variety: Variety, exclude_seen: bool, unknown: str
+    fitted: Fitted,
+    users: Any,
+    n: int,
+    items: Any,
+    exclude: Any,
+    variety: Variety,
+    exclude_seen: bool,
+    unknown: str,
 ) -> pd.DataFrame:
     check_number("n", n, 1, integer=True)
     check_choice("unknown", unknown, ("baseline", "nan", "raise"))
     if exclude_seen:
-        fitted.training_ratings("lists need to leave out seen items; exclude_seen=False does not")
+        fitted.training_ratings(
+            "lists need to leave out seen items; exclude_seen=False does not"
+        )
     ids, positions, choice = fitted.user_ids_, None, _choice(fitted, items)
     if users is None and isinstance(choice, _Pairs):
         users = IdIndex.encode(choice.users)[0].labels
@@ -55,60 +65,103 @@ def recommend(
         positions = fitted.positions("user", ids, unknown)
         if unknown == "nan":
             ids, positions = ids[positions >= 0], positions[positions >= 0]
-    return _user_lists(fitted, ids, fitted.users(positions), n, choice, exclude, exclude_seen, variety)
+    return _user_lists(
+        fitted, ids, fitted.users(positions), n, choice, exclude, exclude_seen, variety
+    )
 
 
 def recommend_for(
-    fitted: Fitted, history: Any, n: int, items: Any, exclude: Any, variety: Variety, exclude_seen: bool, unknown: str
+    fitted: Fitted,
+    history: Any,
+    n: int,
+    items: Any,
+    exclude: Any,
+    variety: Variety,
+    exclude_seen: bool,
+    unknown: str,
 ) -> pd.DataFrame:
     check_number("n", n, 1, integer=True)
     ids, users = new_users(fitted, history, unknown)
-    return _user_lists(fitted, ids, users, n, _choice(fitted, items), exclude, exclude_seen, variety)
+    return _user_lists(
+        fitted, ids, users, n, _choice(fitted, items), exclude, exclude_seen, variety
+    )
 
 
 def new_users(fitted: Fitted, history: Any, unknown: str) -> tuple[Any, Users]:
     """Return (their ids, or None for a single history; the users)."""
     check_choice("unknown", unknown, ("warn", "ignore", "raise"))
-    ids, entries, strangers, events = read_histories(history, fitted, fitted.holds_counts, not fitted.holds_counts)
+    ids, entries, strangers, events = read_histories(
+        history, fitted, fitted.holds_counts, not fitted.holds_counts
+    )
     _report_unknown(strangers, "the history", unknown, "item", _CALLER + 1)
     if fitted.input_kind == "counts" and not entries.values.all():
         entries = entries.select(entries.values != 0)
     return ids, Users.new(entries, events)
 
 
-def similar(fitted: Fitted, side: str, asked: Any, n: int, among: Any, exclude: Any) -> pd.DataFrame:
+def similar(
+    fitted: Fitted, side: str, asked: Any, n: int, among: Any, exclude: Any
+) -> pd.DataFrame:
     check_number("n", n, 1, integer=True)
     labels = fitted.index(side).labels
     ids = labels if asked is None else as_column(asked, f"{side}s")
-    positions, each = fitted.positions(side, ids, "raise"), np.arange(len(ids) + 1, dtype=np.int64)
+    positions, each = (
+        fitted.positions(side, ids, "raise"),
+        np.arange(len(ids) + 1, dtype=np.int64),
+    )
     itself = SparseRows(each, positions, np.ones(len(ids), np.float32), len(labels))
-    skip = Filter(itself, each[:-1].astype(np.int32), _without(fitted, side, _allowed(fitted, side, among), exclude))
-    found = fitted.scorer.similar(side, positions, min(n, len(labels)), skip, fitted.entries, fitted.n_jobs)
+    skip = Filter(
+        itself,
+        each[:-1].astype(np.int32),
+        _without(fitted, side, _allowed(fitted, side, among), exclude),
+    )
+    found = fitted.scorer.similar(
+        side, positions, min(n, len(labels)), skip, fitted.entries, fitted.n_jobs
+    )
     return list_frame({"similar_to": ids}, side, labels, *found)
 
 
 def _user_lists(
-    fitted: Fitted, ids: Any, users: Users, n: int, choice: Any, exclude: Any, exclude_seen: bool, variety: Variety
+    fitted: Fitted,
+    ids: Any,
+    users: Users,
+    n: int,
+    choice: Any,
+    exclude: Any,
+    exclude_seen: bool,
+    variety: Variety,
 ) -> pd.DataFrame:
     """`ids` is None for a single history."""
     seen = users.entries if exclude_seen else None
-    candidates, allowed = (choice.rows(fitted, ids, "items"), None) if isinstance(choice, _Pairs) else (None, choice)
+    candidates, allowed = (
+        (choice.rows(fitted, ids, "items"), None)
+        if isinstance(choice, _Pairs)
+        else (None, choice)
+    )
     if is_for_each_user(exclude):
         owners, items = users_and_items(exclude)
-        pairs = _Pairs(owners, fitted.positions("item", items)).rows(fitted, ids, "exclude")
+        pairs = _Pairs(owners, fitted.positions("item", items)).rows(
+            fitted, ids, "exclude"
+        )
         seen = pairs if seen is None else combined(users.histories, pairs)
         skip = Filter(seen, np.arange(len(ids), dtype=np.int32), allowed)
     else:
         skip = Filter(seen, users.rows, _without(fitted, "item", allowed, exclude))
-    return user_frame(fitted, ids, users, best_items(fitted, users, n, skip, variety, candidates))
+    return user_frame(
+        fitted, ids, users, best_items(fitted, users, n, skip, variety, candidates)
+    )
 
 
 def user_frame(fitted: Fitted, ids: Any, users: Users, lists: Lists) -> pd.DataFrame:
     """Where lists have a score of their own, the predicted rating stands beside it."""
     scorer, ratings = fitted.scorer, None
     if scorer.for_lists is not scorer:
-        ratings = scorer.score_chosen(users, lists[0], fitted.n_jobs).clip(*fitted.scale_ or (-np.inf, np.inf))
-    return list_frame({} if ids is None else {"user": ids}, "item", fitted.item_ids_, *lists, ratings)
+        ratings = scorer.score_chosen(users, lists[0], fitted.n_jobs).clip(
+            *fitted.scale_ or (-np.inf, np.inf)
+        )
+    return list_frame(
+        {} if ids is None else {"user": ids}, "item", fitted.item_ids_, *lists, ratings
+    )
 
 
 def _choice(fitted: Fitted, items: Any) -> _Pairs | np.ndarray | None:
@@ -120,7 +173,9 @@ def _choice(fitted: Fitted, items: Any) -> _Pairs | np.ndarray | None:
     return _Pairs(users, positions)
 
 
-def _allowed(fitted: Fitted, side: str, among: Any, stacklevel: int = _CALLER + 1) -> np.ndarray | None:
+def _allowed(
+    fitted: Fitted, side: str, among: Any, stacklevel: int = _CALLER + 1
+) -> np.ndarray | None:
     """The mask of the ids in `among`, or None for no limit."""
     if among is None:
         return None
@@ -134,7 +189,9 @@ def _allowed(fitted: Fitted, side: str, among: Any, stacklevel: int = _CALLER + 
     return np.bincount(positions[positions >= 0], minlength=len(fitted.index(side))) > 0
 
 
-def _without(fitted: Fitted, side: str, allowed: np.ndarray | None, exclude: Any) -> np.ndarray | None:
+def _without(
+    fitted: Fitted, side: str, allowed: np.ndarray | None, exclude: Any
+) -> np.ndarray | None:
     if exclude is not None:
         allowed = np.ones(len(fitted.index(side)), bool) if allowed is None else allowed
         positions = fitted.positions(side, exclude)
@@ -142,15 +199,21 @@ def _without(fitted: Fitted, side: str, allowed: np.ndarray | None, exclude: Any
     return allowed
 
 
-def _report_unknown(ids: Any, where: str, unknown: str, side: str, stacklevel: int) -> None:
+def _report_unknown(
+    ids: Any, where: str, unknown: str, side: str, stacklevel: int
+) -> None:
     if not len(ids) or unknown == "ignore":
         return
     ids = np.asarray(ids).tolist()
     shown = ", ".join(map(repr, ids[:5])) + (", ..." if len(ids) > 5 else "")
-    message = f"the model has not met {len(ids):,} {side}{'s' * (len(ids) > 1)} in {where}"
+    message = (
+        f"the model has not met {len(ids):,} {side}{'s' * (len(ids) > 1)} in {where}"
+    )
     if unknown == "raise":
         raise ValueError(f"{message}: {shown}")
-    warnings.warn(UnknownIdWarning(f"{message}, left out: {shown}", ids), stacklevel=stacklevel)
+    warnings.warn(
+        UnknownIdWarning(f"{message}, left out: {shown}", ids), stacklevel=stacklevel
+    )
 
 
 def list_frame(
@@ -161,21 +224,36 @@ def list_frame(
     scores: np.ndarray,
     ratings: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """One row for each list entry: whose list it is, the entry's label under `name`, its score and its rank."""
+    """One row for each list entry: whose list it is, the entry's label under `name`,
+    its score and its rank.
+    """
     filled = positions >= 0
     owner, place = filled.nonzero()
     columns = {title: ids[owner] for title, ids in owners.items()}
-    columns |= {name: labels[positions[filled]], "score": scores[filled], "rank": place + 1}
+    columns |= {
+        name: labels[positions[filled]],
+        "score": scores[filled],
+        "rank": place + 1,
+    }
     if ratings is not None:
         columns["rating"] = ratings[filled]
     return _frame(list(columns.values()), _titles(*columns).view())
 
 
 def _frame(columns: list[Any], titles: pd.Index) -> pd.DataFrame:
-    """pandas' constructor takes longer than one user's search, mostly to infer what numbers do not need inferred."""
-    if _from_blocks and all(isinstance(column, np.ndarray) and column.dtype.kind in "iuf" for column in columns):
-        blocks = [(column[None], np.array([place])) for place, column in enumerate(columns)]
-        return _from_blocks(blocks, pd.RangeIndex.from_range(range(len(columns[0]))), titles)
+    """pandas' constructor takes longer than one user's search, mostly to infer what
+    numbers do not need inferred.
+    """
+    if _from_blocks and all(
+        isinstance(column, np.ndarray) and column.dtype.kind in "iuf"
+        for column in columns
+    ):
+        blocks = [
+            (column[None], np.array([place])) for place, column in enumerate(columns)
+        ]
+        return _from_blocks(
+            blocks, pd.RangeIndex.from_range(range(len(columns[0]))), titles
+        )
     frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
     frame.columns = titles
     return frame
@@ -184,5 +262,6 @@ def _frame(columns: list[Any], titles: pd.Index) -> pd.DataFrame:
 @functools.cache
 def _titles(*names: str) -> pd.Index:
     titles = pd.Index(names)
-    titles.get_loc(names[0])  # pandas fills its hash table on first use, which threads must not race for
+    # Pandas fills its hash table on first use, which threads must not race for.
+    titles.get_loc(names[0])
     return titles

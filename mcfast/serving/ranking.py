@@ -29,34 +29,53 @@ def _keys(entries: SparseRows) -> np.ndarray:
 
 
 def _hits(lists: np.ndarray, relevant: SparseRows) -> np.ndarray:
-    return holds(relevant, np.arange(len(lists)), np.ascontiguousarray(lists, np.int32), 1)
+    return holds(
+        relevant, np.arange(len(lists)), np.ascontiguousarray(lists, np.int32), 1
+    )
 
 
-def user_measures(lists: np.ndarray, relevant: SparseRows, n: int) -> dict[str, np.ndarray]:
-    """Each user's measures at `n`. `lists` holds columns of `relevant`, which has no empty row, and -1 for a miss."""
+def user_measures(
+    lists: np.ndarray, relevant: SparseRows, n: int
+) -> dict[str, np.ndarray]:
+    """Each user's measures at `n`. `lists` holds columns of `relevant`, which has no
+    empty row, and -1 for a miss.
+    """
     hits = _hits(lists, relevant)
-    found, reachable = hits.sum(axis=1), np.minimum(relevant.counts, min(n, len(relevant)))
+    found, reachable = (
+        hits.sum(axis=1),
+        np.minimum(relevant.counts, min(n, len(relevant))),
+    )
     places = np.arange(1, 1 + max(lists.shape[1], reachable.max()))
     discounts = 1 / np.log2(1 + places)
     return {
         "precision": found / n,
         "recall": found / relevant.counts,
-        "ndcg": (hits * discounts[: hits.shape[1]]).sum(axis=1) / discounts.cumsum()[reachable - 1],
-        "map": (hits * hits.cumsum(axis=1) / places[: hits.shape[1]]).sum(axis=1) / reachable,
+        "ndcg": (hits * discounts[: hits.shape[1]]).sum(axis=1)
+        / discounts.cumsum()[reachable - 1],
+        "map": (hits * hits.cumsum(axis=1) / places[: hits.shape[1]]).sum(axis=1)
+        / reachable,
         "hit_rate": found > 0,
     }
 
 
-def _relevant_entries(fitted: Fitted, test: Ratings, threshold: float | None) -> SparseRows:
+def _relevant_entries(
+    fitted: Fitted, test: Ratings, threshold: float | None
+) -> SparseRows:
     entries = test.by_user
     if threshold is not None:
         keep = entries.values >= entries.values.dtype.type(threshold)
     else:
-        keep = entries.values > 0 if "counts" in (test.kind, fitted.input_kind) else np.ones(len(entries), bool)
+        keep = (
+            entries.values > 0
+            if "counts" in (test.kind, fitted.input_kind)
+            else np.ones(len(entries), bool)
+        )
     if entries.weights is not None:
         keep &= entries.weights > 0
     if not keep.any():
-        wanted = "above zero" if threshold is None else f"at least threshold={threshold}"
+        wanted = (
+            "above zero" if threshold is None else f"at least threshold={threshold}"
+        )
         raise ValueError(f"the test data holds nothing to find: no value is {wanted}")
     return entries.select(keep)
 
@@ -70,13 +89,19 @@ def list_quality(
     exclude_seen: bool = True,
     variety: Variety | None = None,
 ) -> dict[str, float]:
-    """The measures of the model's lists, averaged over the users who have a relevant item in `test`."""
+    """The measures of the model's lists, averaged over the users who have a relevant
+    item in `test`.
+    """
     pairs_to_score(fitted, test, unknown)  # refuses what is mostly unknown
     relevant = _relevant_entries(fitted, test, threshold)
     judged = np.flatnonzero(relevant.counts)
     relevant = relevant.take_rows(judged)
     users = fitted.user_index.look_up(test.user_ids[judged], "user")
-    seen = fitted.training_ratings("lists need to leave out seen items").by_user if exclude_seen else None
+    seen = (
+        fitted.training_ratings("lists need to leave out seen items").by_user
+        if exclude_seen
+        else None
+    )
     lists, _ = best_items(fitted, fitted.users(users), n, Filter(seen, users), variety)
     if unknown == "nan":
         lists[users < 0] = -1
@@ -84,15 +109,27 @@ def list_quality(
     n_items = len(fitted.item_index)
     in_test = np.full(n_items + 1, -1)
     in_test[fitted.item_index.look_up(test.item_ids, "item")] = np.arange(test.n_items)
-    in_test[-1] = -1  # where unknown items land, and what an empty place in a list reads
-    weights = None if relevant.weights is None else relevant.row_sums(relevant.weights) / relevant.counts
+    # Where unknown items land, and what an empty place in a list reads.
+    in_test[-1] = -1
+    weights = (
+        None
+        if relevant.weights is None
+        else relevant.row_sums(relevant.weights) / relevant.counts
+    )
     measures = user_measures(in_test[lists], relevant, n)
-    coverage = int(np.count_nonzero(np.bincount(lists[lists >= 0], minlength=1))) / n_items
-    averages = {name: float(np.average(each, weights=weights)) for name, each in measures.items()}
+    coverage = (
+        int(np.count_nonzero(np.bincount(lists[lists >= 0], minlength=1))) / n_items
+    )
+    averages = {
+        name: float(np.average(each, weights=weights))
+        for name, each in measures.items()
+    }
     return averages | {"coverage": coverage} | variety_measures(fitted, lists)
 
 
-def held_out_ndcg(everything: SparseRows, as_scorer: Callable[[Any], Scorer] = lambda state: state) -> Measure:
+def held_out_ndcg(
+    everything: SparseRows, as_scorer: Callable[[Any], Scorer] = lambda state: state
+) -> Measure:
     """The NDCG of a solver's state on entries that were held out of `everything`."""
 
     def of(held_out: SparseRows, n_jobs: int | None) -> Callable[[Any], float]:
@@ -100,12 +137,18 @@ def held_out_ndcg(everything: SparseRows, as_scorer: Callable[[Any], Scorer] = l
         positions = positions[:: 1 + len(positions) // _VALIDATION_USERS]
         relevant, seen = held_out.take_rows(positions), everything.take_rows(positions)
         seen = seen.select(~np.isin(_keys(seen), _keys(relevant), assume_unique=True))
-        users = Users(positions, seen, np.arange(len(positions), dtype=np.int32), seen.n_columns)
+        users = Users(
+            positions, seen, np.arange(len(positions), dtype=np.int32), seen.n_columns
+        )
         n = min(_VALIDATION_LENGTH, users.n_items)
 
         def ndcg(state: Any) -> float:
-            lists, _ = as_scorer(state).top_n(users, n, Filter(seen, users.rows), n_jobs)
-            return float(user_measures(lists, relevant, _VALIDATION_LENGTH)["ndcg"].mean())
+            lists, _ = as_scorer(state).top_n(
+                users, n, Filter(seen, users.rows), n_jobs
+            )
+            return float(
+                user_measures(lists, relevant, _VALIDATION_LENGTH)["ndcg"].mean()
+            )
 
         return ndcg
 

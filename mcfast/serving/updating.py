@@ -25,23 +25,31 @@ from mcfast.serving.features import encoding_of
 from mcfast.serving.fitted import Fitted
 from mcfast.serving.histories import check_within_scale
 
-# Updates keep the fit's penalties, priors and rank, which go stale. Fitting again once they have added this share
-# costs, over all refits, three times a fit's work for each rating.
+# Updates keep the fit's penalties, priors and rank, which go stale. Fitting again once
+# they have added this share costs, over all refits, three times a fit's work for each
+# rating.
 REFIT_SHARE = 0.5
 
 
-def read_update(fitted: Fitted, X: Any, y: Any, options: dict[str, Any]) -> Update | None:
+def read_update(
+    fitted: Fitted, X: Any, y: Any, options: dict[str, Any]
+) -> Update | None:
     """From the arguments of `Model.update`. None if there is nothing to add."""
     old = fitted.training_ratings("update needs")
     if options and isinstance(X, Ratings):
-        raise ValueError(f"{', '.join(options)} must be given when the Ratings are built")
+        raise ValueError(
+            f"{', '.join(options)} must be given when the Ratings are built"
+        )
     if (len(X) if isinstance(X, list) else getattr(X, "shape", (1,))[0]) == 0:
         return None
     new = as_more_of(old.kind, X, y, **options)
     _check_news(new, old, fitted)
-    drops_zeros = fitted.input_kind == "counts" and old.kind == "counts"  # a count of zero is no interaction
+    # A count of zero is no interaction.
+    drops_zeros = fitted.input_kind == "counts" and old.kind == "counts"
     if drops_zeros and not new.by_user.values.all():
-        if not (matters := (new.by_user.values != 0) | _returns_of_known_pairs(new, old)).any():
+        if not (
+            matters := (new.by_user.values != 0) | _returns_of_known_pairs(new, old)
+        ).any():
             return None
         new = new.select(matters)
     if old.kind == "counts" and old.by_user.times is not None:
@@ -55,37 +63,55 @@ def read_update(fitted: Fitted, X: Any, y: Any, options: dict[str, Any]) -> Upda
 
 
 def _update(old: Ratings, ratings: Ratings, added: SparseRows) -> Update:
-    sources = {"user": _sources(old.user_ids, ratings.user_index), "item": _sources(old.item_ids, ratings.item_index)}
+    sources = {
+        "user": _sources(old.user_ids, ratings.user_index),
+        "item": _sources(old.item_ids, ratings.item_index),
+    }
     return Update(old, ratings, added, sources)
 
 
 def _check_news(new: Ratings, old: Ratings, fitted: Fitted) -> None:
     values = new.by_user.values
     if new.kind == "counts" and old.kind != "counts":
-        raise ValueError("this model holds ratings, and the new data has counts or no values")
+        raise ValueError(
+            "this model holds ratings, and the new data has counts or no values"
+        )
     if old.kind == "counts" and values.min() < 0:
-        raise ValueError(f"this model holds counts, which cannot be negative; got {values.min():g}")
+        raise ValueError(
+            f"this model holds counts, which cannot be negative; got {values.min():g}"
+        )
     check_within_scale(values, fitted)
     if old.kind == "ratings" and old.scale is None and new.scale is None:
-        check_new_values(counted_values(values, new.by_user.weights, None), old.by_user.values)
+        check_new_values(
+            counted_values(values, new.by_user.weights, None), old.by_user.values
+        )
 
 
 def _refuse_second_copy(new: Ratings, old: Ratings, latest: float) -> None:
-    """Where the two overlap in time, most of the events of one must not be in the other.
+    """Where the two overlap in time, most of the events of one must not be in the
+    other.
 
-    A few may be: an invoice can list a product twice, and times that are whole days make true repeats look alike.
+    A few may be: an invoice can list a product twice, and times that are whole days
+    make true repeats look alike.
     """
     times, old_times = new.events.times, old.events.times
     if times is None or old_times is None or not (is_early := times <= latest).any():
         return
     first, last = times[is_early].min(), times[is_early].max()
     held = old.events.select((old_times >= first) & (old_times <= last))
-    rows, columns = old.user_index.look_up(new.user_ids, "user"), old.item_index.look_up(new.item_ids, "item")
-    n_copies = n_in_common(moved(new.events.select(is_early), rows, columns, old.shape), held)
+    rows, columns = (
+        old.user_index.look_up(new.user_ids, "user"),
+        old.item_index.look_up(new.item_ids, "item"),
+    )
+    n_copies = n_in_common(
+        moved(new.events.select(is_early), rows, columns, old.shape), held
+    )
     if 2 * n_copies > min(int(is_early.sum()), len(held)):
         raise ValueError(
-            f"these events were added before: the model already has {n_copies:,} of the {len(times):,}, with the same "
-            f"user, item, count and time, from {describe_time(first)} to {describe_time(last)}. It is unchanged; "
+            f"these events were added before: the model already has {n_copies:,} of "
+            f"the {len(times):,}, with the same "
+            f"user, item, count and time, from {describe_time(first)} to "
+            f"{describe_time(last)}. It is unchanged; "
             "give it only the events that it has not had"
         )
 
@@ -94,11 +120,15 @@ def _stamped(counts: Ratings, time: float) -> Ratings:
     """With this time for those that have none."""
 
     def stamped(entries: SparseRows) -> SparseRows:
-        times = np.full(len(entries), np.nan) if entries.times is None else entries.times
+        times = (
+            np.full(len(entries), np.nan) if entries.times is None else entries.times
+        )
         return replace(entries, times=np.where(np.isnan(times), time, times))
 
     indexes = counts.user_index, counts.item_index
-    return Ratings.from_parts(*indexes, stamped(counts.by_user), counts.kind, events=stamped(counts.events))
+    return Ratings.from_parts(
+        *indexes, stamped(counts.by_user), counts.kind, events=stamped(counts.events)
+    )
 
 
 def _returns_of_known_pairs(new: Ratings, old: Ratings) -> np.ndarray:
@@ -106,25 +136,54 @@ def _returns_of_known_pairs(new: Ratings, old: Ratings) -> np.ndarray:
     returned = np.bincount(pair_numbers(new.events), new.events.values < 0) > 0
     users = np.repeat(old.user_index.look_up(new.user_ids, "user"), new.by_user.counts)
     items = old.item_index.look_up(new.item_ids, "item")[new.by_user.indices]
-    return returned & layout.locate(old.by_user.indptr, old.by_user.indices, users, items)[1]
+    return (
+        returned
+        & layout.locate(old.by_user.indptr, old.by_user.indices, users, items)[1]
+    )
 
 
 def updated(fitted: Fitted, update: Update) -> Fitted | None:
-    """None if the model must be fitted again: because the data has outgrown the last fit, or it knows no other way."""
-    left = None if fitted.refit_after is None else fitted.refit_after - len(update.added)
-    if (left is not None and left < 0) or (scorer := fitted.scorer.updated(update, fitted.n_jobs)) is None:
+    """None if the model must be fitted again: because the data has outgrown the last
+    fit, or it knows no other way.
+    """
+    left = (
+        None if fitted.refit_after is None else fitted.refit_after - len(update.added)
+    )
+    if (left is not None and left < 0) or (
+        scorer := fitted.scorer.updated(update, fitted.n_jobs)
+    ) is None:
         return None
     ratings, scale, values = update.after, fitted.scale_, update.added.values
-    if scale is not None and len(values) and not scale[0] <= values.min() <= values.max() <= scale[1]:
+    if (
+        scale is not None
+        and len(values)
+        and not scale[0] <= values.min() <= values.max() <= scale[1]
+    ):
         scale = ratings.scale or even_scale(ratings.by_user.values)
-    moved = replace(fitted, user_index=ratings.user_index, item_index=ratings.item_index, ratings=ratings)
-    return replace(moved, scorer=scorer, scale_=scale, features=moved_features(fitted, update), refit_after=left)
+    moved = replace(
+        fitted,
+        user_index=ratings.user_index,
+        item_index=ratings.item_index,
+        ratings=ratings,
+    )
+    return replace(
+        moved,
+        scorer=scorer,
+        scale_=scale,
+        features=moved_features(fitted, update),
+        refit_after=left,
+    )
 
 
 def with_features(
-    fitted: Fitted, side: str, given: Any, refit: Callable[[Ratings, dict[str, Matrix]], Fitted]
+    fitted: Fitted,
+    side: str,
+    given: Any,
+    refit: Callable[[Ratings, dict[str, Matrix]], Fitted],
 ) -> Fitted:
-    """From `Model.update`'s features. New ids are sorted in, and known ones take the new row in place of their old."""
+    """From `Model.update`'s features. New ids are sorted in, and known ones take the
+    new row in place of their old.
+    """
     old, encoding = fitted.training_ratings("update needs"), encoding_of(fitted, side)
     table = Features.read(given, side, fitted.index(side).labels)
     if not len(table.ids):
@@ -132,24 +191,35 @@ def with_features(
     index = fitted.index(side).union(table.ids, side)
     positions = np.sort(index.look_up(table.ids, side))
     rows = table.encode(encoding, index.labels[positions])
-    ratings = old.reindexed(*((index, old.item_index) if side == "user" else (old.user_index, index)))
+    ratings = old.reindexed(
+        *((index, old.item_index) if side == "user" else (old.user_index, index))
+    )
     update = _update(old, ratings, ratings.by_user.select(np.zeros(len(ratings), bool)))
     features = moved_features(fitted, update)
     if side in features:
         features[side] = with_rows(features[side], positions, rows)
     if (larger := fitted if ratings is old else updated(fitted, update)) is None:
         return refit(ratings, features)
-    scorer = larger.scorer.redescribed(side, positions, rows, ratings.by_user, fitted.n_jobs)
+    scorer = larger.scorer.redescribed(
+        side, positions, rows, ratings.by_user, fitted.n_jobs
+    )
     return replace(larger, scorer=scorer, features=features)
 
 
 def moved_features(fitted: Fitted, update: Update) -> dict[str, Matrix]:
-    """The kept features at the new positions. A new id has zeros, as does one that a table of features lacks."""
+    """The kept features at the new positions. A new id has zeros, as does one that a
+    table of features lacks.
+    """
     moved = dict(fitted.features)
     for side, matrix in fitted.features.items():
         if len(sources := update.sources[side]) > matrix.shape[0]:
             known, shape = np.flatnonzero(sources >= 0), (len(sources), matrix.shape[0])
-            moved[side] = csr_array((np.ones(len(known), np.float32), (known, sources[known])), shape) @ matrix
+            moved[side] = (
+                csr_array(
+                    (np.ones(len(known), np.float32), (known, sources[known])), shape
+                )
+                @ matrix
+            )
     return moved
 
 

@@ -11,7 +11,19 @@ from mcfast.serving.lists import new_users
 
 def user_vectors(fitted: Fitted, history: Any, unknown: str) -> np.ndarray:
     # The first of these is the one whose `item_factors_` the model shows.
-    factors = next((each for each in fitted.scorer.attribute_sources if isinstance(each, FactorScorer)), None)
+    factors = next(
+        (
+            each
+            for each in fitted.scorer.attribute_sources
+            if isinstance(each, FactorScorer)
+        ),
+        None,
+    )
     if factors is None or not factors.rank_:
-        raise ValueError("this model has no factors, so there are no vectors for its users: use recommend_for")
-    return factors.user_rows(new_users(fitted, history, unknown)[1], fitted.n_jobs).factors.copy()
+        raise ValueError(
+            "this model has no factors, so there are no vectors for its users: use "
+            "recommend_for"
+        )
+    return factors.user_rows(
+        new_users(fitted, history, unknown)[1], fitted.n_jobs
+    ).factors.copy()

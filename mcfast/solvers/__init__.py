@@ -1,1 +1,3 @@
-"""What fitting shares between models: the loop, held-out entries, schedules, biases and ridge regression."""
+"""What fitting shares between models: the loop, held-out entries, schedules, biases and
+ridge regression.
+"""

@@ -1,4 +1,6 @@
-"""One side's factors as ridge regressions on the other's: the half sweep of ALS, and the way to fold in new rows."""
+"""One side's factors as ridge regressions on the other's: the half sweep of ALS, and
+the way to fold in new rows.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -20,7 +22,11 @@ _LARGEST_CHOLESKY_RANK = 16
 
 def cg_steps(solver: str, rank: int) -> int:
     """The kernel's way to say which solver: 0 is Cholesky."""
-    return 0 if solver == "cholesky" or (solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK) else CG_STEPS
+    return (
+        0
+        if solver == "cholesky" or (solver == "auto" and rank <= _LARGEST_CHOLESKY_RANK)
+        else CG_STEPS
+    )
 
 
 @blockwise(sum, per_row=("side", "row_penalties"), updates="side")
@@ -37,15 +43,20 @@ def solve_rows(
     overshoot: float = 0.0,
     n_jobs: int | None = -1,
 ) -> float:
-    """Update `side`, which has a row for each row of `entries`, and return the minimised objective (see als.pyx).
+    """Update `side`, which has a row for each row of `entries`, and return the
+    minimised objective (see als.pyx).
 
-    The entries' values and weights must have the sides' dtype. With no `bias_penalty`, neither side's biases take part.
+    The entries' values and weights must have the sides' dtype. With no `bias_penalty`,
+    neither side's biases take part.
     """
     dtype, biased = side.rows.dtype, bias_penalty is not None
     work = len(entries) * rank * (8 if cg_steps else max(8, rank // 2)) / 4
     n_threads = threads(n_jobs, work)
     if not cg_steps:
-        check_memory(2 * n_threads * rank**2 * dtype.itemsize, f"normal equations of rank {rank:,}")
+        check_memory(
+            2 * n_threads * rank**2 * dtype.itemsize,
+            f"normal equations of rank {rank:,}",
+        )
     losses = np.empty(entries.n_rows)
     als.half_sweep(
         entries.indptr,
@@ -79,10 +90,23 @@ class RidgeScorer(FactorScorer, saved_as="baseline"):
         return 0.0
 
     def fold_in(
-        self, entries: SparseRows, side: str, other: Factors, n_jobs: int | None, start: Factors | None = None
+        self,
+        entries: SparseRows,
+        side: str,
+        other: Factors,
+        n_jobs: int | None,
+        start: Factors | None = None,
     ) -> Factors:
         bias_penalty = self.bias_reg_[side == "item"] if self.bias_reg_ else None
-        return regress(entries, other, self.offset, self.penalties(entries), bias_penalty, n_jobs, start)
+        return regress(
+            entries,
+            other,
+            self.offset,
+            self.penalties(entries),
+            bias_penalty,
+            n_jobs,
+            start,
+        )
 
 
 def regress(
@@ -96,26 +120,46 @@ def regress(
 ) -> Factors:
     """New rows opposite `other`. Entries and penalties are in the data's units.
 
-    They are exact, unless there is a `start`: conjugate gradients then move that in place.
+    They are exact, unless there is a `start`: conjugate gradients then move that in
+    place.
     """
     rank, dtype = other.rank, other.rows.dtype
-    side, steps = (Factors.zeros(entries.n_rows, rank, dtype), 0) if start is None else (start, CG_STEPS)
+    side, steps = (
+        (Factors.zeros(entries.n_rows, rank, dtype), 0)
+        if start is None
+        else (start, CG_STEPS)
+    )
     unit = _safe_unit(entries, other, offset)
     if unit != 1:
         other = copy.deepcopy(other)
         other.rescale(1 / unit)
         side.rescale(1 / unit)
     centred, penalties = entries.standardized(offset, unit, dtype), row_penalties / unit
-    solve_rows(centred, side, other, rank, penalties, bias_penalty=bias_penalty, cg_steps=steps, n_jobs=n_jobs)
+    solve_rows(
+        centred,
+        side,
+        other,
+        rank,
+        penalties,
+        bias_penalty=bias_penalty,
+        cg_steps=steps,
+        n_jobs=n_jobs,
+    )
     side.rescale(unit)
     return side
 
 
 def _safe_unit(entries: SparseRows, other: Factors, offset: float) -> float:
-    """What to divide scores by, if not 1: the kernel squares its inputs, which float32 survives only near 1."""
+    """What to divide scores by, if not 1: the kernel squares its inputs, which float32
+    survives only near 1.
+    """
     sample = slice(None, None, 1 + len(other) // 1000)
     size = float(np.abs(other.rows[sample]).max()) ** 2
     if size < 1e-8:  # factors that have shrunk away do not tell the size of the data
         ends = (entries.values.min(), entries.values.max()) if len(entries) else ()
-        size = max(size, float(np.abs(other.biases[sample]).max()), *(abs(float(end) - offset) for end in ends))
+        size = max(
+            size,
+            float(np.abs(other.biases[sample]).max()),
+            *(abs(float(end) - offset) for end in ends),
+        )
     return 1.0 if size == 0 or 1e-8 < size < 1e8 else size

@@ -1,4 +1,6 @@
-"""One table from start to end: its censored cells, its order in time, and the model of its rows."""
+"""One table from start to end: its censored cells, its order in time, and the model of
+its rows.
+"""
 
 from __future__ import annotations
 
@@ -24,11 +26,14 @@ from mcfast.tables.report import make_report
 from mcfast.tables.scales import magnitudes
 from mcfast.tables.timeline import find_timeline
 
-_THINNING, _AVERAGED = 5, 60  # a sampler's steps between two draws, and those that give a censored cell's mean
+# A sampler's steps between two draws, and those that give a censored cell's mean.
+_THINNING, _AVERAGED = 5, 60
 
 
 def make_filler(model: Any, **params: Any) -> TableModel | ModelFiller:
-    """`BayesianMF` with biases stands for the table model, which takes the same parameters."""
+    """`BayesianMF` with biases stands for the table model, which takes the same
+    parameters.
+    """
     chosen = as_model("BayesianMF" if model is None else model, **params)
     chosen.check_parameters()
     settings = chosen.get_params(deep=False)
@@ -37,18 +42,33 @@ def make_filler(model: Any, **params: Any) -> TableModel | ModelFiller:
     return TableModel(**{name: settings[name] for name in TableModel().get_params()})
 
 
-def start_filling(table: Table, model: Any, params: dict[str, Any], **options: Any) -> Filling | NamedFilling:
-    """Check the table, and say which columns stay empty. `options` are those that only the default model takes."""
+def start_filling(
+    table: Table, model: Any, params: dict[str, Any], **options: Any
+) -> Filling | NamedFilling:
+    """Check the table, and say which columns stay empty. `options` are those that only
+    the default model takes.
+    """
     filler = make_filler(model, **params)
     table.check_learnable()
     if isinstance(filler, TableModel):
-        filling: Filling | NamedFilling = Filling(table, filler, options.get("bounds"), options.get("order"))
-    elif given := [name for name, value in options.items() if value is not None and value is not False]:
-        raise ValueError(f"{given[0]} needs the default model, and not {type(filler.model).__name__}")
+        filling: Filling | NamedFilling = Filling(
+            table, filler, options.get("bounds"), options.get("order")
+        )
+    elif given := [
+        name
+        for name, value in options.items()
+        if value is not None and value is not False
+    ]:
+        raise ValueError(
+            f"{given[0]} needs the default model, and not {type(filler.model).__name__}"
+        )
     else:
         filling = NamedFilling(table, filler)
     if empty := table.empty_columns():
-        warnings.warn(f"there are no values in column {table.listed(empty)}, so it stays empty", stacklevel=3)
+        warnings.warn(
+            f"there are no values in column {table.listed(empty)}, so it stays empty",
+            stacklevel=3,
+        )
     return filling
 
 
@@ -65,21 +85,30 @@ class NamedFilling:
         return self.filler.fitted_rows(self.table.matrix), None
 
     def report(self) -> pd.DataFrame:
-        return make_report(self.table, self.filler.held_out(self.table.matrix, self.table.layout))
+        return make_report(
+            self.table, self.filler.held_out(self.table.matrix, self.table.layout)
+        )
 
 
 class Filling:
     """A table filled by the default model."""
 
-    def __init__(self, table: Table, model: TableModel, bounds: Any = None, order: Any = None) -> None:
+    def __init__(
+        self, table: Table, model: TableModel, bounds: Any = None, order: Any = None
+    ) -> None:
         self.table, self.settings = table, model.settings()
         self.model = replace(model, random_state=self.settings.seed)
-        self.timeline = find_timeline(table, order)  # first, since it may add empty columns to the matrix
+        # first, since it may add empty columns to the matrix.
+        self.timeline = find_timeline(table, order)
         self.missing = np.isnan(table.matrix)
-        self.layout = replace(table.layout, wanted=table.layout.wanted & self.missing.any(axis=0))
+        self.layout = replace(
+            table.layout, wanted=table.layout.wanted & self.missing.any(axis=0)
+        )
         self.bounds = None if bounds is None else design_bounds(table, bounds)
         self.censored = (
-            np.zeros_like(self.missing) if self.bounds is None else censored_cells(table.matrix, self.bounds)
+            np.zeros_like(self.missing)
+            if self.bounds is None
+            else censored_cells(table.matrix, self.bounds)
         )
         self.held_out = HeldOut.nothing()
 
@@ -103,16 +132,31 @@ class Filling:
             return [matrix.copy() for _ in range(n)]
         with single_threaded_blas():
             tables = [drawn for drawn, _ in self._chain().run(n, _THINNING)]
-            if self.timeline is not None and (ordered := self._ordered(known := self._with_censored()[0])) is not None:
+            if (
+                self.timeline is not None
+                and (ordered := self._ordered(known := self._with_censored()[0]))
+                is not None
+            ):
                 self._fill(known, ordered, spread=False)
-                ordered.redraw(tables, self.missing & ~self.censored & ~self.layout.dummies)
+                ordered.redraw(
+                    tables, self.missing & ~self.censored & ~self.layout.dummies
+                )
         for drawn in tables:
             drawn[:] = np.where(
-                self.missing, np.where(self.censored, drawn, np.fmin(np.fmax(drawn, limits[0]), limits[1])), matrix
+                self.missing,
+                np.where(
+                    self.censored, drawn, np.fmin(np.fmax(drawn, limits[0]), limits[1])
+                ),
+                matrix,
             )
-        return [self._within_bounds(drawn.astype(matrix.dtype, copy=False)) for drawn in tables]
+        return [
+            self._within_bounds(drawn.astype(matrix.dtype, copy=False))
+            for drawn in tables
+        ]
 
-    def _fill(self, matrix: np.ndarray, ordered: OrderedTable | None, spread: bool) -> tuple[np.ndarray, Any]:
+    def _fill(
+        self, matrix: np.ndarray, ordered: OrderedTable | None, spread: bool
+    ) -> tuple[np.ndarray, Any]:
         @cache
         def by_rows() -> tuple[np.ndarray, Any]:
             self.held_out = self.model.fit(matrix, self.layout, spread, kept=False)
@@ -129,31 +173,50 @@ class Filling:
             if deviations is not None:
                 deviations[left] = by_rows()[1][left]
         others = ~np.isin(self.held_out.columns, held_out.columns)
-        self.held_out = HeldOut(*(np.append(a[others], b) for a, b in zip(self.held_out, held_out, strict=True)))
+        self.held_out = HeldOut(
+            *(
+                np.append(a[others], b)
+                for a, b in zip(self.held_out, held_out, strict=True)
+            )
+        )
         return filled, deviations
 
     def _ordered(self, matrix: np.ndarray) -> OrderedTable | None:
         """None if the table has no order, or one that tells nothing."""
         if self.timeline is None:
             return None
-        dates = np.array([column.kind == "date" for column in self.table.columns])[self.layout.owners]
+        dates = np.array([column.kind == "date" for column in self.table.columns])[
+            self.layout.owners
+        ]
         ordered = OrderedTable(matrix, self.layout, dates, self.timeline, self.settings)
         return ordered if ordered.follows_order() else None
 
     def _chain(self) -> Chain:
-        return Chain(self.table.matrix, self.layout, self.bounds, self.censored, self.settings)
+        return Chain(
+            self.table.matrix, self.layout, self.bounds, self.censored, self.settings
+        )
 
     def _with_censored(self) -> tuple[np.ndarray, np.ndarray | float]:
-        """The matrix with the censored cells' expected values, and those cells' deviations."""
+        """The matrix with the censored cells' expected values, and those cells'
+        deviations.
+        """
         if not self.censored.any():
             return self.table.matrix, 0.0
-        pairs = [(drawn[self.censored], mean[self.censored]) for drawn, mean in self._chain().run(_AVERAGED, 1)]
-        (draws, means), matrix = np.transpose(pairs, (1, 0, 2)), self.table.matrix.copy()
+        pairs = [
+            (drawn[self.censored], mean[self.censored])
+            for drawn, mean in self._chain().run(_AVERAGED, 1)
+        ]
+        (draws, means), matrix = (
+            np.transpose(pairs, (1, 0, 2)),
+            self.table.matrix.copy(),
+        )
         matrix[self.censored] = means.mean(axis=0)
         sizes = magnitudes(draws)
         return matrix, (draws / sizes).std(axis=0, ddof=1) * sizes
 
     def _within_bounds(self, filled: np.ndarray) -> np.ndarray:
         if self.bounds is not None:
-            filled[self.missing] = filled[self.missing].clip(*self.bounds[:, self.missing])
+            filled[self.missing] = filled[self.missing].clip(
+                *self.bounds[:, self.missing]
+            )
         return filled

@@ -8,13 +8,19 @@ ctypedef fused count:
 
 
 def count_lower(
-    const int64_t[::1] indptr, const int32_t[::1] indices, const int64_t[::1] column_indptr,
-    const int32_t[::1] column_indices, count[:, :] gram, int n_threads,
+    const int64_t[::1] indptr, const int32_t[::1] indices,
+    const int64_t[::1] column_indptr, const int32_t[::1] column_indices,
+    count[:, :] gram, int n_threads,
 ):
-    """Add to gram[a, b], for b <= a, the number of rows that hold both columns. The matrix is given both ways."""
+    """Add to gram[a, b], for b <= a, the number of rows that hold both columns. The
+    matrix is given both ways.
+    """
     cdef int64_t a, k, p, row
     cdef count* counts
-    for a in prange(gram.shape[0] - 1, -1, -1, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=4):
+    for a in prange(
+        gram.shape[0] - 1, -1, -1, nogil=True, num_threads=n_threads,
+        schedule="dynamic", chunksize=4,
+    ):
         counts = &gram[a, 0]
         for k in range(column_indptr[a], column_indptr[a + 1]):
             row = column_indices[k]

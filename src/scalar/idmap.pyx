@@ -11,11 +11,15 @@ def mark(const integer[:] ids, int64_t lowest, uint8_t[::1] present, int n_threa
     """Set present[id - lowest] for each id."""
     cdef int64_t k
     for k in prange(ids.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        if not present[ids[k] - lowest]:  # writing every time would pass cache lines from thread to thread
+        # Writing every time would pass cache lines from thread to thread.
+        if not present[ids[k] - lowest]:
             present[ids[k] - lowest] = 1
 
 
-def look_up(const integer[:] ids, int64_t lowest, const int32_t[::1] table, int32_t[::1] positions, int n_threads):
+def look_up(
+    const integer[:] ids, int64_t lowest, const int32_t[::1] table,
+    int32_t[::1] positions, int n_threads,
+):
     """positions = table[ids - lowest], and -1 for ids that the table does not reach."""
     cdef int64_t k
     cdef uint64_t slot, n_slots = table.shape[0]

@@ -17,10 +17,14 @@ def test_bnnr_is_the_dense_algorithm():
     block = np.block([[rows, links], [links.T, columns]])
     low_rank = multiplier = block
     for _ in range(100):
-        bounded = np.clip((multiplier + block + 10 * low_rank) / (10 + (block > 0)), 0, 1)
+        bounded = np.clip(
+            (multiplier + block + 10 * low_rank) / (10 + (block > 0)), 0, 1
+        )
         low_rank = shrink(bounded - multiplier / 10, 0.1)
         multiplier = multiplier + 10 * (low_rank - bounded)
-    np.testing.assert_allclose(predict_links(links, rows, columns, "bnnr"), bounded[:60, 60:], atol=5e-3)
+    np.testing.assert_allclose(
+        predict_links(links, rows, columns, "bnnr"), bounded[:60, 60:], atol=5e-3
+    )
 
 
 def test_drrs_is_the_dense_algorithm():
@@ -32,38 +36,58 @@ def test_drrs_is_the_dense_algorithm():
     for _ in range(100):
         low_rank = shrink(dual, tau)
         dual += step * (block > 0) * (block - low_rank)
-    np.testing.assert_allclose(predict_links(links, rows, columns, "drrs"), low_rank[:60, 60:], atol=5e-3)
+    np.testing.assert_allclose(
+        predict_links(links, rows, columns, "drrs"), low_rank[:60, 60:], atol=5e-3
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_pair_scores_higher_once_its_row_or_column_has_no_links(seed):
     links, rows, columns = network(seed)
     scores = predict_links(links, rows, columns)
-    for place in [*(np.s_[k, :] for k in range(0, 60, 5)), *(np.s_[:, k] for k in range(0, 40, 5))]:
+    for place in [
+        *(np.s_[k, :] for k in range(0, 60, 5)),
+        *(np.s_[:, k] for k in range(0, 40, 5)),
+    ]:
         fewer = links.copy()
         fewer[place] = 0
-        assert (predict_links(fewer, rows, columns)[place] <= scores[place] + 1e-7).all()
+        assert (
+            predict_links(fewer, rows, columns)[place] <= scores[place] + 1e-7
+        ).all()
 
 
 def test_the_default_treats_rows_and_columns_alike():
     links, rows, columns = network()
-    np.testing.assert_allclose(predict_links(links.T, columns, rows).T, predict_links(links, rows, columns), rtol=1e-3)
+    np.testing.assert_allclose(
+        predict_links(links.T, columns, rows).T,
+        predict_links(links, rows, columns),
+        rtol=1e-3,
+    )
 
 
 def test_frames_are_matched_by_label_and_keep_theirs():
     links, rows, columns = labelled_network()
     scores = predict_links(
-        links.replace(0, np.nan), rows.iloc[::-1].rename(str.upper), columns.sample(frac=1, axis=1, random_state=0)
+        links.replace(0, np.nan),
+        rows.iloc[::-1].rename(str.upper),
+        columns.sample(frac=1, axis=1, random_state=0),
     )
     assert scores.index.equals(links.index) and scores.columns.equals(links.columns)
-    plain = predict_links(scipy.sparse.csr_array(links), 100 * np.tril(rows), columns.to_numpy())
+    plain = predict_links(
+        scipy.sparse.csr_array(links), 100 * np.tril(rows), columns.to_numpy()
+    )
     np.testing.assert_allclose(scores, plain, rtol=1e-3)
 
 
 @pytest.mark.parametrize("hold_out", ["links", "rows", "columns"])
 def test_cross_validation_finds_the_groups_and_leaks_nothing(hold_out):
     assert cross_validate_links(*network(), hold_out=hold_out, folds=4)["auc"] > 0.75
-    assert cross_validate_links(*network(), lambda links, *_: links, hold_out=hold_out, folds=4)["auc"] == 0.5
+    assert (
+        cross_validate_links(
+            *network(), lambda links, *_: links, hold_out=hold_out, folds=4
+        )["auc"]
+        == 0.5
+    )
 
 
 def test_a_flag_for_empty_rows_gains_only_on_all_pairs():
@@ -79,7 +103,12 @@ def test_a_flag_for_empty_rows_gains_only_on_all_pairs():
 @pytest.mark.parametrize("per", ["row", "column", None])
 def test_lists_hold_the_best_unlinked_pairs(per):
     links, rows, columns = labelled_network()
-    pairs = predict_links(links, rows, columns).where(links == 0).rename_axis(index="row", columns="column").stack()
+    pairs = (
+        predict_links(links, rows, columns)
+        .where(links == 0)
+        .rename_axis(index="row", columns="column")
+        .stack()
+    )
     pairs = pairs.dropna().sort_values(ascending=False)
     best = pairs.groupby(per).head(3) if per else pairs.head(3)
     lists = rank_links(links, rows, columns, n=3, per=per)
@@ -94,7 +123,10 @@ def test_lists_hold_the_best_unlinked_pairs(per):
         (lambda a, r, c: (a.to_numpy(), c.to_numpy(), r.to_numpy()), "swapped"),
         (lambda a, r, c: (a, r.iloc[1:, 1:], c), "lacks 1 .* 'drug 0'"),
         (lambda a, r, c: (np.ones(5),), "must be a matrix"),
-        (lambda a, r, c: (a, r.rename({"drug 1": "drug 0"}), c), "'drug 0' is repeated"),
+        (
+            lambda a, r, c: (a, r.rename({"drug 1": "drug 0"}), c),
+            "'drug 0' is repeated",
+        ),
         (lambda a, r, c: (2 * a, r, c), "holds 2"),
         (lambda a, r, c: (0 * a, r, c), "no known link"),
         (lambda a, r, c: (a, 1 - r, c), "distances"),

@@ -20,13 +20,21 @@ LINES = pd.DataFrame(
 
 
 def counts(**options):
-    return net_purchases(LINES[::-1], **options).to_frame().set_index("item")["value"].to_dict()
+    return (
+        net_purchases(LINES[::-1], **options)
+        .to_frame()
+        .set_index("item")["value"]
+        .to_dict()
+    )
 
 
 def test_returns_undo_earlier_purchases_of_the_period_alone():
     assert counts() == {"kept": 2, "bought after a return": 1}
     assert counts(end="2011-01-05") == {"kept": 1, "returned": 1}
-    assert counts(start=pd.Timestamp("2011-01-05")) == {"kept": 1, "bought after a return": 1}
+    assert counts(start=pd.Timestamp("2011-01-05")) == {
+        "kept": 1,
+        "bought after a return": 1,
+    }
     assert counts(half_life=10)["kept"] == 1.5
 
 

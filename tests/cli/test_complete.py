@@ -20,14 +20,22 @@ def complete(run):
 def people():
     rng = np.random.default_rng(0)
     height = rng.normal(170, 10, 60).round()
-    frame = pd.DataFrame({"height": height, "weight": height - 100 + rng.normal(0, 2, 60).round(1)})
+    frame = pd.DataFrame(
+        {"height": height, "weight": height - 100 + rng.normal(0, 2, 60).round(1)}
+    )
     frame = frame.assign(size=np.where(height > 170, "large", "small"))
-    return frame.mask(np.arange(60)[:, None] % 20 == [0, 1, 2]).astype({"height": "Int64"}).round(1).to_csv(index=False)
+    return (
+        frame.mask(np.arange(60)[:, None] % 20 == [0, 1, 2])
+        .astype({"height": "Int64"})
+        .round(1)
+        .to_csv(index=False)
+    )
 
 
 def test_observed_cells_come_back_as_typed_and_no_code_is_invented(complete):
     text = (
-        "who,mobile,lot,ean,kg\nx,+4915112345678,2E4,4006381333931,3.50\ny,,7E1,,\nz,+33612345678,,4012345678901,1e1\n"
+        "who,mobile,lot,ean,kg\nx,+4915112345678,2E4,4006381333931,3.50\ny,,7E1,,\n"
+        "z,+33612345678,,4012345678901,1e1\n"
     )
     out, notes = complete(text)
     cells = out.replace("'", "").replace("\n", ",").split(",")
@@ -75,8 +83,12 @@ def test_parquet_output_holds_numbers(complete):
 def test_dates_give_an_order_unless_told_not_to(complete):
     days = pd.date_range("2024-01-01", periods=60).strftime("%Y-%m-%d")
     text = "day,level\n" + "".join(
-        f"{day},{'' if k == 30 else round(99 * np.sin(k / 4))}\n" for k, day in enumerate(days)
+        f"{day},{'' if k == 30 else round(99 * np.sin(k / 4))}\n"
+        for k, day in enumerate(days)
     )
-    by_order, without = (int(complete(text, options)[0].splitlines()[31][11:]) for options in ("", "--order none"))
+    by_order, without = (
+        int(complete(text, options)[0].splitlines()[31][11:])
+        for options in ("", "--order none")
+    )
     assert abs(by_order - 93) <= 3
     assert without != by_order

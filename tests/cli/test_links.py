@@ -15,22 +15,35 @@ def write_tables(labels=True):
         table.to_csv(name, header=labels, index=labels)
 
 
-@pytest.mark.parametrize("form", ["matrix", "pairs", "pairs with no header", "no labels"])
+@pytest.mark.parametrize(
+    "form", ["matrix", "pairs", "pairs with no header", "no labels"]
+)
 def test_matches_python(run, form):
     write_tables(labels=form != "no labels")
     if form.startswith("pairs"):
-        PAIRS[PAIRS > 0].index.to_frame().to_csv("links.csv", index=False, header=form == "pairs")
+        PAIRS[PAIRS > 0].index.to_frame().to_csv(
+            "links.csv", index=False, header=form == "pairs"
+        )
     assert run(f"{COMMAND} -n 7 --per all -o out.csv")[0] == 0
-    found, expected = pd.read_csv("out.csv", dtype={"column": str}), rank_links(*TABLES, n=7, per=None)
+    found, expected = (
+        pd.read_csv("out.csv", dtype={"column": str}),
+        rank_links(*TABLES, n=7, per=None),
+    )
     np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-3)
     if form != "no labels":
-        assert found[["row", "column"]].to_numpy().tolist() == expected[["row", "column"]].to_numpy().tolist()
+        assert (
+            found[["row", "column"]].to_numpy().tolist()
+            == expected[["row", "column"]].to_numpy().tolist()
+        )
 
 
 @pytest.mark.parametrize(
     ("links", "advice"),
     [
-        (LINKS.rename(columns="disease {}".format).assign(drug=LINKS.index), "labels in the first column"),
+        (
+            LINKS.rename(columns="disease {}".format).assign(drug=LINKS.index),
+            "labels in the first column",
+        ),
         (PAIRS.reset_index(), "just two columns"),
     ],
 )

@@ -12,12 +12,17 @@ import mcfast
 
 def save(name, values, column="rating"):
     users, items = np.divmod(np.arange(len(values)), 8)
-    pd.DataFrame({"user": users, "item": items + users % 3, column: values}).to_csv(name, index=False)
+    pd.DataFrame({"user": users, "item": items + users % 3, column: values}).to_csv(
+        name, index=False
+    )
 
 
 def test_fit_says_what_it_inferred(run):
     save("plays.csv", np.arange(80) % 7 + 1, "plays")
-    assert "Read as counts, since the column of values is named 'plays'" in run("fit plays.csv -o m.mcfast")[2]
+    assert (
+        "Read as counts, since the column of values is named 'plays'"
+        in run("fit plays.csv -o m.mcfast")[2]
+    )
     assert mcfast.load("m.mcfast").fitted.input_kind == "counts"
     notes = run("fit plays.csv -o m.mcfast --kind ratings --model baseline")[2]
     assert "Read as" not in notes and "80 ratings" in notes
@@ -27,7 +32,10 @@ def test_a_code_is_named_with_the_option_that_drops_it(run):
     save("stars.csv", [*np.arange(79) % 5 + 1, -1])
     status, _, notes = run("fit stars.csv -o m.mcfast --model baseline")
     assert status == 1 and "line 81: the value -1" in notes and "--missing -1;" in notes
-    assert "79 ratings" in run("fit stars.csv -o m.mcfast --model baseline --missing -1")[2]
+    assert (
+        "79 ratings"
+        in run("fit stars.csv -o m.mcfast --model baseline --missing -1")[2]
+    )
 
 
 def test_ones_are_ratings_beside_a_model_of_ratings(run):

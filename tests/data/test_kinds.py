@@ -52,25 +52,41 @@ def test_every_form_gives_the_same_kind(tmp_path, values, kind):
     frame, array = frame_of(values.astype(float)), np.full((200, 150), np.nan)
     array[USERS, ITEMS] = values
     frame.to_csv(tmp_path / "a.csv", index=False, header=False)
-    forms = [frame, array, scipy.sparse.coo_array((values, (USERS, ITEMS))), mcfast.read_ratings(tmp_path / "a.csv")]
+    forms = [
+        frame,
+        array,
+        scipy.sparse.coo_array((values, (USERS, ITEMS))),
+        mcfast.read_ratings(tmp_path / "a.csv"),
+    ]
     assert [as_ratings(form).kind for form in forms] == [kind] * 4
 
 
-@pytest.mark.parametrize("name", ["plays", "Clicks", "Quantity", "views", "play_count", "listenCount"])
+@pytest.mark.parametrize(
+    "name", ["plays", "Clicks", "Quantity", "views", "play_count", "listenCount"]
+)
 def test_a_name_shows_counts_and_the_caller_has_the_last_word(tmp_path, name):
     (frame := frame_of(STARS, name)).to_csv(path := tmp_path / "a.csv", index=False)
     for read, data in ((Ratings.from_frame, frame), (mcfast.read_ratings, path)):
         assert read(data).kind == "counts" and name in read(data).kind_reason
-        assert read(data, kind="ratings").kind == read(data, scale=(1, 5)).kind == "ratings"
+        assert (
+            read(data, kind="ratings").kind
+            == read(data, scale=(1, 5)).kind
+            == "ratings"
+        )
 
 
 def test_amounts_and_full_matrices_are_not_counts():
-    assert Ratings.from_frame(frame_of(PLAYS, "total_spend"), value="total_spend").kind == "ratings"
+    assert (
+        Ratings.from_frame(frame_of(PLAYS, "total_spend"), value="total_spend").kind
+        == "ratings"
+    )
     assert as_ratings(PLAYS.reshape(50, 40)).kind == "ratings"
 
 
 def test_ones_get_a_model_of_counts():
-    clicks = pd.DataFrame({"user": USERS, "item": USERS % 4 + 4 * (ITEMS % 20), "rating": 1})
+    clicks = pd.DataFrame(
+        {"user": USERS, "item": USERS % 4 + 4 * (ITEMS % 20), "rating": 1}
+    )
     lists = mcfast.fit(clicks).recommend(n=3)
     assert (lists.item % 4 == lists.user % 4).mean() > 0.8
 
@@ -95,11 +111,18 @@ STRAYS = [
 @pytest.mark.parametrize(("values", "code", "every"), STRAYS)
 def test_a_code_or_typo_is_named(values, code, every, name):
     frame = frame_of(dirty := with_some(values, code, every), name)
-    with pytest.raises(ValueError, match=f"row {7 % every} .*value {code} .*missing={code}.*scale="):
+    with pytest.raises(
+        ValueError, match=f"row {7 % every} .*value {code} .*missing={code}.*scale="
+    ):
         mcfast.fit(frame)
-    assert Ratings.from_frame(frame, missing=code).values.tolist() == dirty[dirty != code].tolist()
     assert (
-        len(Ratings.from_frame(frame, scale=(-200, 9999))) == len(Ratings.from_frame(frame, weight=dirty != code)) == N
+        Ratings.from_frame(frame, missing=code).values.tolist()
+        == dirty[dirty != code].tolist()
+    )
+    assert (
+        len(Ratings.from_frame(frame, scale=(-200, 9999)))
+        == len(Ratings.from_frame(frame, weight=dirty != code))
+        == N
     )
 
 
@@ -107,15 +130,31 @@ def test_several_codes_in_words_and_in_matrices():
     dirty = with_some(with_some(STARS, 98, 9), -9, 10)
     with pytest.raises(ValueError, match="others, 1 to 5"):
         as_ratings(frame_of(dirty))
-    assert Ratings.from_matrix(dirty.reshape(50, 40), missing=[98, -9]).values.max() == 5
+    assert (
+        Ratings.from_matrix(dirty.reshape(50, 40), missing=[98, -9]).values.max() == 5
+    )
     assert mcfast.fit(frame_of(dirty), "baseline", missing=[98, -9]).scale_ == (1, 5)
-    assert Ratings([1, 2, 3], [1, 1, 1], [4, "unrated", "99"], missing=["unrated", 99]).values.tolist() == [4]
-    answers = pd.Categorical(["no", "unsure", "yes"], ["no", "unsure", "yes"], ordered=True)
-    assert Ratings([1, 2, 3], [1, 1, 1], answers, missing="unsure").values.tolist() == [1, 2]
+    assert Ratings(
+        [1, 2, 3], [1, 1, 1], [4, "unrated", "99"], missing=["unrated", 99]
+    ).values.tolist() == [4]
+    answers = pd.Categorical(
+        ["no", "unsure", "yes"], ["no", "unsure", "yes"], ordered=True
+    )
+    assert Ratings([1, 2, 3], [1, 1, 1], answers, missing="unsure").values.tolist() == [
+        1,
+        2,
+    ]
 
 
 def test_a_column_in_other_units_is_no_code():
-    assert len(Ratings.from_matrix(np.column_stack([STARS.reshape(50, 40), np.full(50, 2024)]))) == N + 50
+    assert (
+        len(
+            Ratings.from_matrix(
+                np.column_stack([STARS.reshape(50, 40), np.full(50, 2024)])
+            )
+        )
+        == N + 50
+    )
 
 
 def test_new_values_are_judged_by_the_old_scale():
@@ -133,13 +172,20 @@ def test_a_model_of_ratings_takes_what_alone_would_be_counts(tmp_path, name):
     ones, model = frame_of(1, name)[:50], mcfast.Baseline().fit(frame_of(STARS)[50:])
     ones.to_csv(tmp_path / "a.csv", index=False)
     errors = model.predict(ones.user, ones.item) - 1
-    for data in (ones, as_ratings(ones), mcfast.read_ratings(tmp_path / "a.csv", like=model)):
-        assert mcfast.evaluate(model, data, allow_training_pairs=True)["rmse"] == pytest.approx(
-            np.mean(errors**2) ** 0.5
-        )
+    for data in (
+        ones,
+        as_ratings(ones),
+        mcfast.read_ratings(tmp_path / "a.csv", like=model),
+    ):
+        assert mcfast.evaluate(model, data, allow_training_pairs=True)[
+            "rmse"
+        ] == pytest.approx(np.mean(errors**2) ** 0.5)
         assert len(model.recommend_for(data, n=1)) == ones.user.nunique()
         updated = mcfast.Baseline().fit(frame_of(STARS)).update(data).fitted.ratings
-        assert (updated.kind, updated.values.sum()) == ("ratings", STARS[50:].sum() + 50)
+        assert (updated.kind, updated.values.sum()) == (
+            "ratings",
+            STARS[50:].sum() + 50,
+        )
     for data in (ones[["user", "item"]], as_ratings(pd.concat([ones, ones]))):
         with pytest.raises(ValueError, match="holds ratings"):
             model.update(data)
@@ -160,7 +206,9 @@ def test_features_are_matched_by_the_column_that_holds_the_ids(name):
     films = pd.DataFrame({name: ids, "genre": np.where(ids % 3, "drama", "horror")})
 
     def fit(features):
-        return mcfast.BayesianMF(rank=2, max_iter=2, tol=0).fit(ratings, item_features=features)
+        return mcfast.BayesianMF(rank=2, max_iter=2, tol=0).fit(
+            ratings, item_features=features
+        )
 
     expected = fit(films.set_index(name)).to_dense()
     for features in (films, films.sample(frac=1, random_state=0)):
@@ -171,8 +219,12 @@ def test_features_are_matched_by_the_column_that_holds_the_ids(name):
 
 @pytest.mark.parametrize("times", [1.5e9, 1.5e12, 1.5e15, 1.5e18, 20240101, 45_000, 0])
 def test_times_mean_the_same_in_a_frame_and_a_file(tmp_path, times):
-    frame = frame_of(STARS)[:20].assign(date=int(times) + np.arange(20) * max(1, int(times // 1e9)))
+    frame = frame_of(STARS)[:20].assign(
+        date=int(times) + np.arange(20) * max(1, int(times // 1e9))
+    )
     frame.to_csv(tmp_path / "a.csv", index=False)
     seconds = as_ratings(frame).times
-    np.testing.assert_array_equal(mcfast.read_ratings(tmp_path / "a.csv").times, seconds)
+    np.testing.assert_array_equal(
+        mcfast.read_ratings(tmp_path / "a.csv").times, seconds
+    )
     assert times == 0 or 1.4e9 < seconds[0] < 1.8e9

@@ -24,22 +24,37 @@ QUICK = {"rank": 4, "max_iter": 3, "tol": 0}
 def assert_same_fit(client, frame, model, n_partitions=4, data=None, **params):
     data = data or {}
     here = mcfast.fit(mcfast.Ratings.from_frame(frame, **data), model, **params)
-    there = mcfast.distributed.fit(dd.from_pandas(frame, n_partitions, sort=False), model, client, **data, **params)
+    there = mcfast.distributed.fit(
+        dd.from_pandas(frame, n_partitions, sort=False), model, client, **data, **params
+    )
     assert type(there) is type(here) and there.fitted.ratings is None
-    assert (there.n_iter_, there.rank_, there.scale_) == (here.n_iter_, here.rank_, here.scale_)
+    assert (there.n_iter_, there.rank_, there.scale_) == (
+        here.n_iter_,
+        here.rank_,
+        here.scale_,
+    )
     np.testing.assert_array_equal(there.user_ids_, here.user_ids_, strict=True)
     np.testing.assert_array_equal(there.item_ids_, here.item_ids_, strict=True)
-    pairs = np.repeat(here.user_ids_, len(here.item_ids_)), np.tile(here.item_ids_, len(here.user_ids_))
-    np.testing.assert_allclose(there.predict(*pairs), here.predict(*pairs), atol=1e-4, rtol=0)
+    pairs = (
+        np.repeat(here.user_ids_, len(here.item_ids_)),
+        np.tile(here.item_ids_, len(here.user_ids_)),
+    )
+    np.testing.assert_allclose(
+        there.predict(*pairs), here.predict(*pairs), atol=1e-4, rtol=0
+    )
     columns = here.history_.columns.drop(["seconds", "change"])
-    pd.testing.assert_frame_equal(there.history_[columns], here.history_[columns], rtol=1e-4)
+    pd.testing.assert_frame_equal(
+        there.history_[columns], here.history_[columns], rtol=1e-4
+    )
     return here, there
 
 
 @pytest.mark.parametrize("model", ["ALS", "ImplicitALS", "BayesianMF"])
 def test_default_settings(client, model, tmp_path):
     frame = PLAYS if model == "ImplicitALS" else STARS
-    _, there = assert_same_fit(client, frame, model, data={"kind": "counts"} if frame is PLAYS else None)
+    _, there = assert_same_fit(
+        client, frame, model, data={"kind": "counts"} if frame is PLAYS else None
+    )
     there.save(tmp_path / "model")
     loaded = mcfast.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(frame), there.predict(frame))
@@ -49,8 +64,12 @@ def test_default_settings(client, model, tmp_path):
         there.update(frame[:5])
 
 
-@pytest.mark.parametrize(("n_partitions", "entries_a_block"), [(1, 10**6), (29, 10**6), (7, 400)])
-def test_any_number_of_partitions_and_blocks(client, monkeypatch, n_partitions, entries_a_block):
+@pytest.mark.parametrize(
+    ("n_partitions", "entries_a_block"), [(1, 10**6), (29, 10**6), (7, 400)]
+)
+def test_any_number_of_partitions_and_blocks(
+    client, monkeypatch, n_partitions, entries_a_block
+):
     monkeypatch.setattr(blocks, "_ENTRIES_A_BLOCK", entries_a_block)
     monkeypatch.setattr(blocks, "_INLINE_BYTES", entries_a_block)
     assert_same_fit(client, STARS, "ALS", n_partitions, **QUICK | {"rank": 20})
@@ -59,10 +78,14 @@ def test_any_number_of_partitions_and_blocks(client, monkeypatch, n_partitions, 
 @pytest.mark.parametrize("model", ["ALS", "BayesianMF", "ImplicitALS"])
 def test_weights_and_double_precision(client, model):
     rng = np.random.default_rng(0)
-    frame = STARS.assign(rating=STARS.rating + rng.random(len(STARS)), w=rng.integers(0, 3, len(STARS)))
+    frame = STARS.assign(
+        rating=STARS.rating + rng.random(len(STARS)), w=rng.integers(0, 3, len(STARS))
+    )
     frame.loc[frame.user < 70, "w"] = 0  # a whole block
     params = {"rank": 4, "tol": 1e-2} if model == "ALS" else QUICK
-    assert_same_fit(client, frame, model, data={"weight": "w"}, dtype="float64", **params)
+    assert_same_fit(
+        client, frame, model, data={"weight": "w"}, dtype="float64", **params
+    )
 
 
 def test_times_are_modelled(client):
@@ -70,20 +93,33 @@ def test_times_are_modelled(client):
     days = rng.integers(0, 6, len(STARS))
     moods, trends = rng.normal(0, 0.5, (120, 6)), rng.normal(0, 0.3, 120)
     values = STARS.rating + moods[STARS.user, days] + trends[STARS.user] * days
-    frame = STARS.assign(rating=values, time=np.where(STARS.user < 65, np.nan, 1e9 + 40 * 86_400 * days))
+    frame = STARS.assign(
+        rating=values, time=np.where(STARS.user < 65, np.nan, 1e9 + 40 * 86_400 * days)
+    )
     here, there = assert_same_fit(client, frame, "BayesianMF", **QUICK)
     np.testing.assert_allclose(there.predict(frame), here.predict(frame), atol=1e-4)
-    assert np.abs(there.predict(frame) - there.predict(frame.user, frame.item)).max() > 0.5
+    assert (
+        np.abs(there.predict(frame) - there.predict(frame.user, frame.item)).max() > 0.5
+    )
 
 
 def test_counts_are_recognised_and_add_up(client):
-    clicks = pd.concat([PLAYS, PLAYS[PLAYS.user < 10]], ignore_index=True)[["user", "item"]]
+    clicks = pd.concat([PLAYS, PLAYS[PLAYS.user < 10]], ignore_index=True)[
+        ["user", "item"]
+    ]
     assert_same_fit(client, clicks, "ImplicitALS", **QUICK)
-    assert mcfast.distributed.fit(dd.from_pandas(clicks, 4), client=client, **QUICK).input_kind == "counts"
+    assert (
+        mcfast.distributed.fit(
+            dd.from_pandas(clicks, 4), client=client, **QUICK
+        ).input_kind
+        == "counts"
+    )
 
 
 @pytest.mark.parametrize("of_ratings", [False, True])
-def test_the_default_learns_lists_from_the_parts_that_run_on_a_cluster(client, of_ratings):
+def test_the_default_learns_lists_from_the_parts_that_run_on_a_cluster(
+    client, of_ratings
+):
     frame = tastes() if of_ratings else tastes()[["user", "item"]]
     parts = dd.from_pandas(frame, 3, sort=False)
     model = mcfast.distributed.fit(parts, client=client, **QUICK | {"rank": 8})
@@ -91,14 +127,25 @@ def test_the_default_learns_lists_from_the_parts_that_run_on_a_cluster(client, o
     lists = mcfast.distributed.recommend(model, parts).compute()
     assert lists.merge(frame, on=["user", "item"]).empty
     assert ((lists.item < 400) & (lists.item % 4 == lists.user % 4)).mean() > 0.7
-    # Each of the 20 acclaimed films is had by a fifth as many fans of a genre as its own films are, and loved by all.
+    # Each of the 20 acclaimed films is had by a fifth as many fans of a genre as its
+    # own films are, and loved by all.
     new = model.recommend_for({0: 5, 8: 5, 16: 4}, n=5).item
     is_own, is_acclaimed = (new < 400) & (new % 4 == 0), new >= 400
-    assert (is_own | is_acclaimed).all() and is_own[0] and is_own.sum() >= (4 if of_ratings else 5)
+    assert (
+        (is_own | is_acclaimed).all()
+        and is_own[0]
+        and is_own.sum() >= (4 if of_ratings else 5)
+    )
 
 
 def test_fewer_users_than_workers_and_constant_values(client):
-    assert_same_fit(client, pd.DataFrame({"user": [5, 5], "item": [1, 2], "rating": 0.1}), "ALS", 2, **QUICK)
+    assert_same_fit(
+        client,
+        pd.DataFrame({"user": [5, 5], "item": [1, 2], "rating": 0.1}),
+        "ALS",
+        2,
+        **QUICK,
+    )
 
 
 def test_warm_start_resumes_and_the_given_model_is_left_alone(client):
@@ -106,7 +153,9 @@ def test_warm_start_resumes_and_the_given_model_is_left_alone(client):
     before = model.predict(STARS)
     there = mcfast.distributed.fit(dd.from_pandas(STARS, 2), model, client)
     np.testing.assert_array_equal(model.predict(STARS), before)
-    np.testing.assert_allclose(there.predict(STARS), model.fit(STARS).predict(STARS), atol=1e-4)
+    np.testing.assert_allclose(
+        there.predict(STARS), model.fit(STARS).predict(STARS), atol=1e-4
+    )
 
 
 def test_other_models_and_bad_parameters_are_refused_before_reading():
@@ -119,7 +168,9 @@ def test_other_models_and_bad_parameters_are_refused_before_reading():
 def test_the_workers_are_left_empty_even_after_an_error(client):
     mcfast.distributed.fit(dd.from_pandas(STARS, 3), "als", client, **QUICK)
     with pytest.raises(ValueError) as kept:
-        mcfast.distributed.fit(dd.from_pandas(pd.concat([STARS, STARS]), 3), "als", client)
+        mcfast.distributed.fit(
+            dd.from_pandas(pd.concat([STARS, STARS]), 3), "als", client
+        )
     assert "is repeated" in str(kept.value)
     for _ in range(200):  # Dask releases in the background
         if not (held := client.futures):
@@ -130,9 +181,13 @@ def test_the_workers_are_left_empty_even_after_an_error(client):
 
 def test_entries_stay_spread_evenly(client):
     with connect(client) as workers:
-        entries = load(workers, find_parts(dd.from_pandas(STARS, 5), {}), Rules()).by_user
+        entries = load(
+            workers, find_parts(dd.from_pandas(STARS, 5), {}), Rules()
+        ).by_user
         for side in (entries, entries.transposed()):
-            assert len(side) == len(STARS) and max(side.values.lengths) < 0.6 * len(STARS)
+            assert len(side) == len(STARS) and max(side.values.lengths) < 0.6 * len(
+                STARS
+            )
             with pytest.raises(TypeError, match="spread over a cluster"):
                 np.asarray(side.values)
 
@@ -147,5 +202,8 @@ def test_untidy_ratings_give_the_result_of_one_machine(client, dirt):
         "amounts": np.exp(2 * frame["rating"] + noise),
     }[dirt]
     model = mcfast.BayesianMF(dtype="float64", max_iter=2, tol=0)
-    there, here = mcfast.distributed.fit(dd.from_pandas(frame, 2), model, client), mcfast.fit(frame, model)
+    there, here = (
+        mcfast.distributed.fit(dd.from_pandas(frame, 2), model, client),
+        mcfast.fit(frame, model),
+    )
     assert_allclose(there.to_dense(), here.to_dense(), rtol=1e-5)

@@ -1,4 +1,6 @@
-"""Seeded awkward matrices through every model: the result is finite and usable, or the error is clear."""
+"""Seeded awkward matrices through every model: the result is finite and usable, or the
+error is clear.
+"""
 
 import zlib
 
@@ -36,14 +38,20 @@ EDGES = {
     "one column": (range(5), [0] * 5, [1, 2, 3, 4, 5.5]),
     "constant": (np.arange(400) // 20, np.arange(400) % 23, np.full(400, 3.0)),
     "empty rows": (2 * USERS, 2 * ITEMS, STARS),
-    "one user rated everything": ([0] * 20 + [1, 2, 3], [*range(20), 4, 4, 9], 1 + np.arange(23) % 5),
+    "one user rated everything": (
+        [0] * 20 + [1, 2, 3],
+        [*range(20), 4, 4, 9],
+        1 + np.arange(23) % 5,
+    ),
     "tiny": (USERS, ITEMS, 1e-30 * STARS),
     "huge": (USERS, ITEMS, 1e30 * STARS),
 }
 
 
 def awkward_matrix(rng, kind):
-    """With gaps, perhaps empty rows and columns or one full row, and read-only with odd strides."""
+    """With gaps, perhaps empty rows and columns or one full row, and read-only with odd
+    strides.
+    """
     m, n = shape = SHAPES[rng.integers(len(SHAPES))]
     seen = rng.random(shape) < rng.choice([0.1, 0.6, 1.0])
     if rng.random() < 0.5:
@@ -56,8 +64,16 @@ def awkward_matrix(rng, kind):
 
 
 def some_parameters(rng, name):
-    choices = {"rank": [1, 3, 50], "biases": [True, False], "dtype": ["float32", "float64"]}
-    params = {key: values[rng.integers(len(values))] for key, values in choices.items() if rng.random() < 0.5}
+    choices = {
+        "rank": [1, 3, 50],
+        "biases": [True, False],
+        "dtype": ["float32", "float64"],
+    }
+    params = {
+        key: values[rng.integers(len(values))]
+        for key, values in choices.items()
+        if rng.random() < 0.5
+    }
     return taken_by(name, max_iter=12, **params)
 
 
@@ -86,10 +102,14 @@ def test_a_random_awkward_matrix(name, kind, tmp_path):
     matrix, params = awkward_matrix(rng, kind), some_parameters(rng, name)
     ratings, largest = mcfast.Ratings.from_matrix(matrix), float(np.nanmax(matrix))
     if name in FOR_COUNTS and (np.nanmin(matrix) < 0 or largest == 0):
-        with pytest.raises(ValueError, match="negative" if largest else "every count is zero"):
+        with pytest.raises(
+            ValueError, match="negative" if largest else "every count is zero"
+        ):
             mcfast.fit(ratings, name, **params)
     else:
-        check_from_fit_to_update(mcfast.fit(ratings, name, **params), largest, tmp_path / "model")
+        check_from_fit_to_update(
+            mcfast.fit(ratings, name, **params), largest, tmp_path / "model"
+        )
 
 
 @pytest.mark.parametrize("edge", EDGES)
@@ -99,24 +119,36 @@ def test_an_edge_case_under_default_settings(name, edge, tmp_path):
     if edge == "empty rows":
         ratings = scipy.sparse.coo_array((values, (users, items)))
     else:
-        ratings = mcfast.Ratings(users, items, values, time=users + items if np.ptp(values) else 0 * users)
-    check_from_fit_to_update(mcfast.fit(ratings, name), values.max(), tmp_path / "model")
+        ratings = mcfast.Ratings(
+            users, items, values, time=users + items if np.ptp(values) else 0 * users
+        )
+    check_from_fit_to_update(
+        mcfast.fit(ratings, name), values.max(), tmp_path / "model"
+    )
 
 
 @pytest.mark.parametrize("name", WITH_RANK)
 def test_a_rank_above_the_dimensions(name, tmp_path):
-    model = mcfast.fit(mcfast.Ratings(USERS, ITEMS, STARS), name, rank=50, max_iter=5, tol=0)
+    model = mcfast.fit(
+        mcfast.Ratings(USERS, ITEMS, STARS), name, rank=50, max_iter=5, tol=0
+    )
     check_from_fit_to_update(model, 5, tmp_path / "model")
 
 
 @every_model
 def test_read_only_strided_columns_give_the_same_model(name):
-    table, params = np.column_stack([USERS, ITEMS, STARS.astype(int)]), taken_by(name, max_iter=3, tol=0)
+    table, params = (
+        np.column_stack([USERS, ITEMS, STARS.astype(int)]),
+        taken_by(name, max_iter=3, tol=0),
+    )
     table.flags.writeable = False
     plain, strided = (
-        mcfast.fit(mcfast.Ratings(*columns), name, **params) for columns in (table.T.copy(), table[::-1].T)
+        mcfast.fit(mcfast.Ratings(*columns), name, **params)
+        for columns in (table.T.copy(), table[::-1].T)
     )
-    assert_array_equal(strided.predict(table[:, 0], table[:, 1]), plain.predict(USERS, ITEMS))
+    assert_array_equal(
+        strided.predict(table[:, 0], table[:, 1]), plain.predict(USERS, ITEMS)
+    )
 
 
 @every_model
@@ -125,17 +157,28 @@ def test_a_rating_of_weight_zero_is_as_good_as_absent(name):
     users, items, values = star_triples(shape=(20, 12), density=0.8)
     counted = np.arange(len(values)) >= 5
     params = taken_by(name, max_iter=12)
-    weighted = mcfast.Ratings(users, items, np.where(counted, values, 1000), weight=1.0 * counted)
+    weighted = mcfast.Ratings(
+        users, items, np.where(counted, values, 1000), weight=1.0 * counted
+    )
     absent = mcfast.Ratings(users[counted], items[counted], values[counted])
-    assert_array_equal(mcfast.fit(weighted, name, **params).to_dense(), mcfast.fit(absent, name, **params).to_dense())
+    assert_array_equal(
+        mcfast.fit(weighted, name, **params).to_dense(),
+        mcfast.fit(absent, name, **params).to_dense(),
+    )
 
 
 @pytest.mark.parametrize("name", ["BayesianMF", "ALS", "SoftImpute", "GaussianPLSA"])
 def test_cells_whose_row_and_column_are_both_empty_are_plausible(name):
-    assert_allclose(mcfast.fit(very_sparse_stars((500, 600), 3000, skew=3), name).to_dense(), 7, atol=8)
+    assert_allclose(
+        mcfast.fit(very_sparse_stars((500, 600), 3000, skew=3), name).to_dense(),
+        7,
+        atol=8,
+    )
 
 
-@pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinRank", "MinNuclearNorm", "BoxLowRank", "ALS"])
+@pytest.mark.parametrize(
+    "name", ["SVT", "LMaFit", "MinRank", "MinNuclearNorm", "BoxLowRank", "ALS"]
+)
 def test_an_empty_row_of_a_table_is_filled_like_the_others(name):
     table = np.outer(np.linspace(9, 11, 12), np.arange(1, 7))
     table[3] = np.nan
@@ -153,7 +196,11 @@ def test_tables_are_filled(kind, seed):
             mcfast.complete(table)
         table, seen = table[:, seen.any(axis=0)], seen[:, seen.any(axis=0)]
     imputer = mcfast.Imputer().fit(table)
-    for filled in (mcfast.complete(table), mcfast.complete(pd.DataFrame(table)).to_numpy(), imputer.transform(table)):
+    for filled in (
+        mcfast.complete(table),
+        mcfast.complete(pd.DataFrame(table)).to_numpy(),
+        imputer.transform(table),
+    ):
         assert np.isfinite(filled).all()
         assert_array_equal(filled[seen], table[seen])
     assert np.isfinite(imputer.transform(np.full((1, table.shape[1]), np.nan))).all()

@@ -1,4 +1,6 @@
-"""Whatever is wrong with an array in a model file, `load` refuses it; and no failure of `save` harms the old file."""
+"""Whatever is wrong with an array in a model file, `load` refuses it; and no failure of
+`save` harms the old file.
+"""
 
 import os
 import signal
@@ -43,7 +45,9 @@ def damaged_forms(array, path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_any_array_that_disagrees_is_refused(name, tmp_path, monkeypatch):
-    """It walks whatever the file holds, so a new array fails here until its annotation describes it."""
+    """It walks whatever the file holds, so a new array fails here until its annotation
+    describes it.
+    """
     specimen(name).save(tmp_path / "model")
     tree = read_archive(tmp_path / "model")
     monkeypatch.setattr(model_file, "read_archive", lambda _: tree)
@@ -52,7 +56,8 @@ def test_any_array_that_disagrees_is_refused(name, tmp_path, monkeypatch):
     for branch, key, path in list(arrays_in(tree)):
         whole = branch[key]
         for damage, branch[key] in damaged_forms(whole, path):
-            if (key, damage) in HARMLESS or ("knots" in path and "axis" in damage):  # any number of knots will do
+            # Any number of knots will do.
+            if (key, damage) in HARMLESS or ("knots" in path and "axis" in damage):
                 continue
             try:
                 mcfast.load("model")
@@ -88,7 +93,9 @@ def test_a_fitted_number_of_another_type_is_refused(name, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_cut_file_is_refused_and_a_changed_byte_too_unless_it_is_never_read(name, tmp_path):
+def test_a_cut_file_is_refused_and_a_changed_byte_too_unless_it_is_never_read(
+    name, tmp_path
+):
     whole, path = (CURRENT / f"{name}.mcfast").read_bytes(), tmp_path / "model"
     for at in np.random.default_rng(len(whole)).integers(len(whole), size=4):
         path.write_bytes(whole[:at])
@@ -115,13 +122,18 @@ def test_a_file_of_a_newer_version_is_refused(name, tmp_path):
 def test_a_header_that_ends_an_array_early_is_refused(tmp_path):
     mcfast.Baseline().fit(np.ones((9000, 2))).save(path := tmp_path / "model")
     whole = path.read_bytes()
-    start = whole.index(b"{'descr': '<f4', 'fortran_order': False, 'shape': (18000,)") - 2  # the header's length
+    # The header's length.
+    start = (
+        whole.index(b"{'descr': '<f4', 'fortran_order': False, 'shape': (18000,)") - 2
+    )
     path.write_bytes(whole[:start] + bytes([whole[start] - 4]) + whole[start + 1 :])
     with pytest.raises(ValueError, match="damaged"):
         mcfast.load(path)
 
 
-@pytest.mark.parametrize("content", [b"", b"user,item,rating\n", b"\x80\x04N.", b"PK\x05\x06" + bytes(18)])
+@pytest.mark.parametrize(
+    "content", [b"", b"user,item,rating\n", b"\x80\x04N.", b"PK\x05\x06" + bytes(18)]
+)
 def test_other_files_are_refused(content, tmp_path):
     (tmp_path / "other").write_bytes(content)
     with pytest.raises(ValueError, match="not an mcfast model file"):
@@ -143,6 +155,11 @@ signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 model.save("model")
 """
     (path := tmp_path / "model").write_bytes(b"old")
-    result = python("-Bc", code, *(CURRENT / f"{name}.mcfast" for name in NAMES), cwd=tmp_path)
-    assert (result.stdout, result.returncode) == ("True ['model']\n" * len(NAMES), -signal.SIGKILL)
+    result = python(
+        "-Bc", code, *(CURRENT / f"{name}.mcfast" for name in NAMES), cwd=tmp_path
+    )
+    assert (result.stdout, result.returncode) == (
+        "True ['model']\n" * len(NAMES),
+        -signal.SIGKILL,
+    )
     assert path.read_bytes() == b"old"

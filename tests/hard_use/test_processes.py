@@ -1,4 +1,6 @@
-"""Every model under threads, forks, process pools and Ctrl-C, and many fits in one process."""
+"""Every model under threads, forks, process pools and Ctrl-C, and many fits in one
+process.
+"""
 
 import _thread
 import gc
@@ -32,7 +34,13 @@ RATINGS = stars(shape=(40, 25))
 
 
 def brief(name, **params):
-    wanted = {"max_iter": 2, "tol": 0, "rank": 4, "reg": 1.0, "base": mcfast.ALS(4, max_iter=2, tol=0)} | params
+    wanted = {
+        "max_iter": 2,
+        "tol": 0,
+        "rank": 4,
+        "reg": 1.0,
+        "base": mcfast.ALS(4, max_iter=2, tol=0),
+    } | params
     return model_class(name)(**taken_by(name, **wanted))
 
 
@@ -49,7 +57,9 @@ def test_fits_in_several_threads_share_their_ratings(expected, eager_threads):
     blas, fresh = threadpoolctl.threadpool_info(), stars(shape=(40, 25))
     names = np.repeat(NAMES, 2)
     with ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda name: brief(name, n_jobs=2).fit(fresh).to_dense(), names)
+        results = pool.map(
+            lambda name: brief(name, n_jobs=2).fit(fresh).to_dense(), names
+        )
     for name, result in zip(names, results, strict=True):
         assert_array_equal(result, expected[name], err_msg=name)
     assert threadpoolctl.threadpool_info() == blas
@@ -59,7 +69,9 @@ def test_fits_in_several_threads_share_their_ratings(expected, eager_threads):
 def test_256_threads(name, expected, eager_threads):
     model = brief(name, n_jobs=256).fit(RATINGS)
     assert_array_equal(model.to_dense(), expected[name])
-    pd.testing.assert_frame_equal(model.recommend(n=3), model.set_params(n_jobs=1).recommend(n=3))
+    pd.testing.assert_frame_equal(
+        model.recommend(n=3), model.set_params(n_jobs=1).recommend(n=3)
+    )
 
 
 def test_more_threads_than_a_process_can_start_are_not_started():
@@ -74,7 +86,9 @@ def test_a_child_forked_after_threaded_fits_fits_every_model(expected, eager_thr
         same = False
         try:
             signal.alarm(120)
-            same = all(np.array_equal(dense(name, n_jobs=2), expected[name]) for name in NAMES)
+            same = all(
+                np.array_equal(dense(name, n_jobs=2), expected[name]) for name in NAMES
+            )
         finally:
             os._exit(not same)
     assert os.waitpid(child, 0)[1] == 0
@@ -87,11 +101,15 @@ def test_a_model_and_ratings_that_joblib_maps_read_only(name, expected, tmp_path
     assert_array_equal(model.to_dense(), expected[name])
     assert_array_equal(clone(model).fit(ratings).to_dense(), expected[name])
     assert len(model.recommend(0, n=2)) == len(model.recommend_for({0: 4}, n=2)) == 2
-    assert np.isfinite(model.update(mcfast.Ratings([0, 99], [99, 0], [4.0, 2.0])).predict(99, 99)).all()
+    assert np.isfinite(
+        model.update(mcfast.Ratings([0, 99], [99, 0], [4.0, 2.0])).predict(99, 99)
+    ).all()
 
 
 def test_fits_in_joblib_workers(expected):
-    models = joblib.Parallel(2, max_nbytes=0)(joblib.delayed(brief(name).fit)(RATINGS) for name in NAMES)
+    models = joblib.Parallel(2, max_nbytes=0)(
+        joblib.delayed(brief(name).fit)(RATINGS) for name in NAMES
+    )
     for name, model in zip(NAMES, models, strict=True):
         assert_array_equal(model.to_dense(), expected[name], err_msg=name)
 
@@ -105,8 +123,11 @@ def ctrl_c():
 
 
 @pytest.mark.usefixtures("ctrl_c")
-@pytest.mark.parametrize("name", [name for name in NAMES if taken_by(name, max_iter=1)])  # the others make no sweeps
-def test_ctrl_c_ends_a_fit_and_leaves_the_last_one(name, expected, eager_threads, monkeypatch):
+# The others make no sweeps.
+@pytest.mark.parametrize("name", [name for name in NAMES if taken_by(name, max_iter=1)])
+def test_ctrl_c_ends_a_fit_and_leaves_the_last_one(
+    name, expected, eager_threads, monkeypatch
+):
     model, blas, sweeps = brief(name).fit(RATINGS), threadpoolctl.threadpool_info(), []
     watch = loop.Loop._watch
 
@@ -133,10 +154,13 @@ def test_a_thousand_fits_leak_nothing():
         for k in range(n_fits):
             models[k % len(models)].fit(ratings).predict(0, 0)
         gc.collect()
-        return np.array([sys.getallocatedblocks(), process.memory_info().rss, process.num_threads()])
+        return np.array(
+            [sys.getallocatedblocks(), process.memory_info().rss, process.num_threads()]
+        )
 
     before = after(3 * len(models))
     objects, memory, n_threads = after(1000) - before
     assert objects < 1000
     assert n_threads <= 0
-    assert memory < 8e6 or "asan" in os.environ.get("LD_PRELOAD", "")  # the sanitizer holds freed memory back
+    # The sanitizer holds freed memory back.
+    assert memory < 8e6 or "asan" in os.environ.get("LD_PRELOAD", "")

@@ -1,4 +1,6 @@
-"""What cannot fit in memory is refused at once, with its size; what is large and sparse never becomes dense."""
+"""What cannot fit in memory is refused at once, with its size; what is large and sparse
+never becomes dense.
+"""
 
 import numpy as np
 import pytest
@@ -18,13 +20,19 @@ from mcfast.models.registry import model_class
 MILLION = 10**6
 SIZE = r"would need [\d,.]+ GB, and this machine has 16.0 GB"
 SMALL = stars(shape=(30, 20))
-SIDE = 70_000  # any product of a row and a column number in 32 bits would wrap in the far corner
-CORNER = scipy.sparse.coo_array((SMALL.values, (SIDE - 30 + SMALL.users, SIDE - 20 + SMALL.items)), shape=(SIDE, SIDE))
+# Any product of a row and a column number in 32 bits would wrap in the far corner.
+SIDE = 70_000
+CORNER = scipy.sparse.coo_array(
+    (SMALL.values, (SIDE - 30 + SMALL.users, SIDE - 20 + SMALL.items)),
+    shape=(SIDE, SIDE),
+)
 
 
 def diagonal(n, size=None):
     places = np.arange(n)
-    return scipy.sparse.coo_array((1.0 + places % 5, (places, places)), shape=(size or n,) * 2)
+    return scipy.sparse.coo_array(
+        (1.0 + places % 5, (places, places)), shape=(size or n,) * 2
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +66,11 @@ def test_too_many_rows_are_refused_by_every_model(name, monkeypatch):
 
 def test_answers_of_a_million_squared_are_refused():
     model = mcfast.Baseline().fit(diagonal(3, MILLION))
-    for request in (model.to_dense, lambda: model.recommend(n=MILLION), lambda: mcfast.complete(diagonal(3, MILLION))):
+    for request in (
+        model.to_dense,
+        lambda: model.recommend(n=MILLION),
+        lambda: mcfast.complete(diagonal(3, MILLION)),
+    ):
         with pytest.raises(MemoryError, match=SIZE):
             request()
 
@@ -76,19 +88,35 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
     monkeypatch.undo()
     (tmp_path / "none").write_text("max\n")
     (tmp_path / "some").write_text("500000000\n")
-    monkeypatch.setattr(_checks, "_CONTAINER_LIMITS", [tmp_path / name for name in ("none", "some", "absent")])
+    monkeypatch.setattr(
+        _checks,
+        "_CONTAINER_LIMITS",
+        [tmp_path / name for name in ("none", "some", "absent")],
+    )
     with pytest.raises(MemoryError, match=r"this machine has 0\.5 GB"):
         _checks.check_memory(6e8, "this")
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "EASE"])  # which refuses such a catalogue
+# Which refuses such a catalogue.
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "EASE"])
 def test_a_matrix_of_more_than_two_to_the_32_cells_is_served_but_never_made_dense(name):
     model = mcfast.fit(
-        CORNER, name, **taken_by(name, rank=2, reg=1.0, max_iter=1, tol=0, base=mcfast.ALS(2, max_iter=1, tol=0))
+        CORNER,
+        name,
+        **taken_by(
+            name,
+            rank=2,
+            reg=1.0,
+            max_iter=1,
+            tol=0,
+            base=mcfast.ALS(2, max_iter=1, tol=0),
+        ),
     )
     assert model.fitted.ratings.by_user.indptr.dtype == np.int64
     seen = CORNER.col[CORNER.row == SIDE - 1]
-    assert set(model.recommend(SIDE - 1, 20, items=CORNER.col)["item"]) == set(CORNER.col) - set(seen)
+    assert set(model.recommend(SIDE - 1, 20, items=CORNER.col)["item"]) == set(
+        CORNER.col
+    ) - set(seen)
     with pytest.raises(MemoryError, match=SIZE):
         model.to_dense()
 

@@ -16,7 +16,9 @@ from mcfast.io import datasets
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """A loopback server for a folder, with `fetch` bound to it and a list of the paths asked for."""
+    """A loopback server for a folder, with `fetch` bound to it and a list of the paths
+    asked for.
+    """
     folder, asked = tmp_path / "served", []
     folder.mkdir()
     monkeypatch.setenv("MCFAST_DATA", str(tmp_path / "home"))
@@ -26,10 +28,14 @@ def server(tmp_path, monkeypatch):
         def log_request(self, *args):
             asked.append(self.path)
 
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as httpd:
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=folder)
+    ) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
         httpd.folder, httpd.asked = folder, asked
-        httpd.fetch = functools.partial(fetch_movielens, base_url=f"http://127.0.0.1:{httpd.server_port}")
+        httpd.fetch = functools.partial(
+            fetch_movielens, base_url=f"http://127.0.0.1:{httpd.server_port}"
+        )
         yield httpd
         httpd.shutdown()
 
@@ -48,14 +54,22 @@ def serve(server, name, member, text):
         ("100k", "ml-100k/u.data", "1\t2\t4\t900000000\n"),
         ("1m", "ml-1m/ratings.dat", "1::2::4::900000000\n"),
         ("10m", "ml-10M100K/ratings.dat", "1::2::4::900000000\n"),
-        ("latest-small", "ml-latest-small/ratings.csv", "userId,movieId,rating,timestamp\r\n1,2,4.0,900000000\r\n"),
+        (
+            "latest-small",
+            "ml-latest-small/ratings.csv",
+            "userId,movieId,rating,timestamp\r\n1,2,4.0,900000000\r\n",
+        ),
     ],
 )
 def test_downloads_once(server, monkeypatch, name, member, text):
     checksum = serve(server, name, member, text)
-    monkeypatch.setitem(datasets._MOVIELENS, name, datasets._MOVIELENS[name]._replace(checksum=checksum))
+    monkeypatch.setitem(
+        datasets._MOVIELENS, name, datasets._MOVIELENS[name]._replace(checksum=checksum)
+    )
     for _ in range(2):
-        assert server.fetch(name).to_frame().to_numpy().tolist() == [[1, 2, 4, 900000000]]
+        assert server.fetch(name).to_frame().to_numpy().tolist() == [
+            [1, 2, 4, 900000000]
+        ]
     assert server.asked == [f"/ml-{name}.zip"]
 
 
@@ -76,10 +90,14 @@ def test_a_lapsed_certificate_gets_advice_that_works(server, monkeypatch):
         raise requests.exceptions.SSLError("certificate has expired")
 
     monkeypatch.setattr(pooch.HTTPDownloader, "__call__", refuse)
-    with pytest.raises(OSError, match=r"(?s)certificate has expired.*data_home=.*base_url=") as failure:
+    with pytest.raises(
+        OSError, match=r"(?s)certificate has expired.*data_home=.*base_url="
+    ) as failure:
         server.fetch("100k")
     serve(server, "100k", "ml-100k/u.data", "1\t2\t4\n")
-    (server.folder / "ml-100k.zip").rename(re.search(r" as (.*), or unpack", str(failure.value))[1])
+    (server.folder / "ml-100k.zip").rename(
+        re.search(r" as (.*), or unpack", str(failure.value))[1]
+    )
     assert len(server.fetch("100k")) == 1
 
 

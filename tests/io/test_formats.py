@@ -33,7 +33,9 @@ def test_zip_members(tmp_path):
     def archive(*names):
         with zipfile.ZipFile(tmp_path / "a.zip", "w") as packed:
             for name in names:
-                packed.writestr(name, TEXT if "x.csv" in name or "ratings" in name else "other")
+                packed.writestr(
+                    name, TEXT if "x.csv" in name or "ratings" in name else "other"
+                )
         return tmp_path / "a.zip"
 
     assert rows(archive("d/x.csv", "d/README.txt", "__MACOSX/d/._x.csv")) == ROWS
@@ -48,7 +50,14 @@ def test_workbooks(tmp_path):
     book.active.append(["See the next sheet"])
     sheet = book.create_sheet("Ratings")
     day = datetime.datetime(2024, 2, 1)
-    for row in (["Our films"], [], ["User", "Item", "Rating", "Date"], [7, 1, 4.5, day], [], ["7", 2.0, "3", day]):
+    for row in (
+        ["Our films"],
+        [],
+        ["User", "Item", "Rating", "Date"],
+        [7, 1, 4.5, day],
+        [],
+        ["7", 2.0, "3", day],
+    ):
         sheet.append([None, *row])
     sheet["B4"].number_format = "000"
     book.save(path)
@@ -67,7 +76,10 @@ def test_parquet_keeps_its_types(tmp_path):
     path = tmp_path / "a.parquet"
     answers = pd.Categorical(["agree", "disagree"], ["disagree", "agree"], ordered=True)
     times = pd.to_datetime(["2024-02-01"] * 2)
-    frame = pd.DataFrame({"user": ["8", "7"], "item": [2**60 + 1, 2], "rating": answers, "time": times}, index=[5, 3])
+    frame = pd.DataFrame(
+        {"user": ["8", "7"], "item": [2**60 + 1, 2], "rating": answers, "time": times},
+        index=[5, 3],
+    )
     frame.to_parquet(path)
     assert rows(path) == [["8", 2**60 + 1, 2, 1706745600], ["7", 2, 1, 1706745600]]
     assert read_table(path).index.tolist() == [5, 3]
@@ -78,22 +90,45 @@ def test_parquet_keeps_its_types(tmp_path):
 
 
 def test_matrix_market(saved):
-    ratings = read_ratings(saved("%%MatrixMarket matrix coordinate real general\n% note\n3 4 2\n1 2 0\n2 1 4.5\n"))
-    assert (ratings.shape, ratings.to_frame().to_numpy().tolist()) == ((3, 4), [[0, 1, 0], [1, 0, 4.5]])
-    links = read_ratings(saved("%%MatrixMarket matrix coordinate pattern symmetric\n3 3 1\n2 1\n"))
+    ratings = read_ratings(
+        saved(
+            "%%MatrixMarket matrix coordinate real general\n% note\n3 4 2\n1 2 0\n2 1 "
+            "4.5\n"
+        )
+    )
+    assert (ratings.shape, ratings.to_frame().to_numpy().tolist()) == (
+        (3, 4),
+        [[0, 1, 0], [1, 0, 4.5]],
+    )
+    links = read_ratings(
+        saved("%%MatrixMarket matrix coordinate pattern symmetric\n3 3 1\n2 1\n")
+    )
     assert (links.kind, len(links)) == ("counts", 2)
     with pytest.raises(ValueError, match="repeated"):
-        read_ratings(saved("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n1 1 2\n"))
+        read_ratings(
+            saved(
+                "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n1 1 2\n"
+            )
+        )
     with pytest.raises(ValueError, match="Truncated"):
-        read_ratings(saved("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n"))
+        read_ratings(
+            saved("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n")
+        )
 
 
 @pytest.mark.parametrize(
     ("start", "field", "cell", "value"),
-    [("", "integer", "4.5", 4.5), ("", "real", "+4.5D+01", 45), ("\ufeff", "real", "4.5 \r", 4.5)],
+    [
+        ("", "integer", "4.5", 4.5),
+        ("", "real", "+4.5D+01", 45),
+        ("\ufeff", "real", "4.5 \r", 4.5),
+    ],
 )
 def test_matrix_market_values_keep_every_digit(saved, start, field, cell, value):
-    text = f"{start}%%MatrixMarket matrix coordinate {field} general\r\n% café\n\n2 2 1\n1 1 {cell}"
+    text = (
+        f"{start}%%MatrixMarket matrix coordinate {field} general\r\n% café\n\n2 2 1\n"
+        f"1 1 {cell}"
+    )
     assert rows(saved(text)) == [[0, 0, value]]
 
 
@@ -115,13 +150,18 @@ def test_matrix_market_lines_are_read_whole_or_refused(saved, text, message):
 
 
 def workbook(path, table, changes=()):
-    """Save rows, and then replace pieces of the XML, to get what other programs write."""
+    """Save rows, and then replace pieces of the XML, to get what other
+    programs write.
+    """
     book = openpyxl.Workbook()
     for row in table:
         book.active.append(row)
     book.save(path)
     with zipfile.ZipFile(path) as archive:
-        parts = {name: archive.read(name).replace(b"<v />", b"<v></v>") for name in archive.namelist()}
+        parts = {
+            name: archive.read(name).replace(b"<v />", b"<v></v>")
+            for name in archive.namelist()
+        }
     with zipfile.ZipFile(path, "w") as archive:
         for name, xml in parts.items():
             for old, new in changes:
@@ -131,7 +171,10 @@ def workbook(path, table, changes=()):
 
 
 def test_a_formula_gives_its_saved_value_or_an_error(tmp_path):
-    table, path = [["user", "item", "rating"], [1, 1, 4], [1, 2, "=2+3"]], tmp_path / "a.xlsx"
+    table, path = (
+        [["user", "item", "rating"], [1, 1, 4], [1, 2, "=2+3"]],
+        tmp_path / "a.xlsx",
+    )
     zero, calculated = (b"<v></v>", b"<v>0</v>"), (b'fullCalcOnLoad="1"', b"")
     for changes in ([], [zero], [calculated]):
         with pytest.raises(ValueError, match="C3 holds a formula with no saved value"):
@@ -139,28 +182,56 @@ def test_a_formula_gives_its_saved_value_or_an_error(tmp_path):
         assert len(read_ratings(path, value=False)) == 2
     assert rows(workbook(path, table, [(b"<v></v>", b"<v>5</v>")]))[1] == [1, 2, 5]
     assert rows(workbook(path, table, [zero, calculated]))[1] == [1, 2, 0]
-    assert read_ratings(workbook(path, table, [(b'<c r="C3">', b'<c r="C3" t="str">'), calculated])).n_dropped == 1
+    assert (
+        read_ratings(
+            workbook(path, table, [(b'<c r="C3">', b'<c r="C3" t="str">'), calculated])
+        ).n_dropped
+        == 1
+    )
 
 
 def test_a_workbook_with_a_footer_and_formats_in_its_last_column(tmp_path):
-    table = [["Land", "Code", 2008, 2009], ["France", "FR", 1.5, 2], ["Peru", "PE", None, 3], [], ["All in tonnes"]]
-    path = workbook(tmp_path / "a.xlsx", table, [(b'</row><row r="3"', b'<c r="XFD2" s="0"/></row><row r="3"')])
+    table = [
+        ["Land", "Code", 2008, 2009],
+        ["France", "FR", 1.5, 2],
+        ["Peru", "PE", None, 3],
+        [],
+        ["All in tonnes"],
+    ]
+    path = workbook(
+        tmp_path / "a.xlsx",
+        table,
+        [(b'</row><row r="3"', b'<c r="XFD2" s="0"/></row><row r="3"')],
+    )
     assert read_table(path)["2009"].to_dict() == {"France": 2, "Peru": 3}
 
 
-@pytest.mark.parametrize("change", [(b"</row>", b"</rw>"), (b'<c r="A1"', b'<c r="1A"'), (b"sheet1.xml", b"other.xml")])
+@pytest.mark.parametrize(
+    "change",
+    [
+        (b"</row>", b"</rw>"),
+        (b'<c r="A1"', b'<c r="1A"'),
+        (b"sheet1.xml", b"other.xml"),
+    ],
+)
 def test_a_damaged_workbook_is_named(tmp_path, change):
     with pytest.raises(ValueError, match=r"a.xlsx: .*workbook"):
         read_table(workbook(tmp_path / "a.xlsx", [["a", "b"], [1, 2]], [change]))
 
 
-@pytest.mark.parametrize("index", [pd.RangeIndex(101, 104, name="id"), pd.RangeIndex(9, 0, -3), pd.RangeIndex(3)])
+@pytest.mark.parametrize(
+    "index",
+    [pd.RangeIndex(101, 104, name="id"), pd.RangeIndex(9, 0, -3), pd.RangeIndex(3)],
+)
 def test_parquet_keeps_a_range_of_ids(tmp_path, index):
     frame = pd.DataFrame({"a": [1.0, None, 3.0]}, index)
     write_table(frame, tmp_path / "a.pq")
     assert read_table(tmp_path / "a.pq").equals(frame)
     frame.assign(item=7).rename_axis("user").to_parquet(tmp_path / "a.pq")
-    assert read_ratings(tmp_path / "a.pq", value="a").users.tolist() == [index[0], index[2]]
+    assert read_ratings(tmp_path / "a.pq", value="a").users.tolist() == [
+        index[0],
+        index[2],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -177,10 +248,15 @@ def test_parquet_keeps_a_range_of_ids(tmp_path, index):
     ids=lambda ids: str(ids.type),
 )
 def test_parquet_ids_of_any_type_are_known_again(tmp_path, ids):
-    pyarrow.parquet.write_table(pa.table({"user": ids, "item": [1, 2], "rating": [3, 4]}), path := tmp_path / "a.pq")
+    pyarrow.parquet.write_table(
+        pa.table({"user": ids, "item": [1, 2], "rating": [3, 4]}),
+        path := tmp_path / "a.pq",
+    )
     ratings = read_ratings(path)
     assert ratings.users.tolist() == pd.read_parquet(path)["user"].to_numpy().tolist()
-    assert ratings.user_index.look_up(read_ratings(path, like=ratings).user_ids).tolist() == [0, 1]
+    assert ratings.user_index.look_up(
+        read_ratings(path, like=ratings).user_ids
+    ).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", ["a.feather", "a.csv.zst", "a.parquet.gz", "a.XLSX"])

@@ -14,7 +14,12 @@ from mcfast.scoring.low_rank import LowRank
 def random_form(rng, shape, rank, dtype):
     # Norms that differ widely give the top-N kernel something to prune.
     sides = (
-        Factors.of(rng.normal(size=(n, rank)) * rng.lognormal(size=(n, 1)), rng.normal(size=n), dtype) for n in shape
+        Factors.of(
+            rng.normal(size=(n, rank)) * rng.lognormal(size=(n, 1)),
+            rng.normal(size=n),
+            dtype,
+        )
+        for n in shape
     )
     return LowRank(*sides, offset=3.0)
 
@@ -25,9 +30,17 @@ def test_pair_scores(rank, dtype):
     rng = np.random.default_rng(0)
     form = random_form(rng, (20, 30), rank, dtype)
     form.users.unknown[:rank] = 0.5
-    users, items = rng.integers(-1, 20, 500, np.int32), rng.integers(-1, 30, 500, np.int32)
+    users, items = (
+        rng.integers(-1, 20, 500, np.int32),
+        rng.integers(-1, 30, 500, np.int32),
+    )
     x, y = form.users.take(users), form.items.take(items)
-    assert_allclose(form.score(users, items), 3 + x.biases + y.biases + (x.rows * y.rows).sum(axis=1), 1e-5, 1e-4)
+    assert_allclose(
+        form.score(users, items),
+        3 + x.biases + y.biases + (x.rows * y.rows).sum(axis=1),
+        1e-5,
+        1e-4,
+    )
 
 
 @given(
@@ -41,22 +54,36 @@ def test_top_n_matches_a_full_sort(shape, rank, n, density, dtype):
     rng = np.random.default_rng(shape)
     form, seen = random_form(rng, shape, rank, dtype), rng.random(shape) < density
     pattern = SparseRows.from_dense(np.where(seen, 1.0, np.nan))
-    items, scores = form.catalogue.search(form.users.rows, n, pattern, np.arange(shape[0], dtype=np.int32))
-    dense = np.where(seen, -np.inf, form.users.factors @ form.items.factors.T + form.items.biases)
+    items, scores = form.catalogue.search(
+        form.users.rows, n, pattern, np.arange(shape[0], dtype=np.int32)
+    )
+    dense = np.where(
+        seen, -np.inf, form.users.factors @ form.items.factors.T + form.items.biases
+    )
     expected = -np.sort(-dense)[:, :n]
     assert_allclose(scores, expected, rtol=1e-4, atol=1e-3)
     assert_array_equal(items < 0, np.isinf(expected))
-    assert_allclose(np.take_along_axis(dense, items, 1)[items >= 0], scores[items >= 0], rtol=1e-4, atol=1e-3)
+    assert_allclose(
+        np.take_along_axis(dense, items, 1)[items >= 0],
+        scores[items >= 0],
+        rtol=1e-4,
+        atol=1e-3,
+    )
 
 
 def test_a_search_that_ends_early_misses_no_unpromising_item():
-    """The biases put item 0 late, behind many panels that the one user who likes it can skip."""
+    """The biases put item 0 late, behind many panels that the one user who likes it can
+    skip.
+    """
     users, items = np.zeros((130, 1)), np.zeros((5000, 1))
     users[70], items[0] = 100, 100
     form = LowRank.of(users, items, np.float32)
     form.items.biases[:] = np.arange(5000)
     assert form.catalogue.items[:4000].min() > 0
-    assert_array_equal(form.catalogue.search(form.users.rows, 1)[0][:, 0], np.where(users[:, 0], 0, 4999))
+    assert_array_equal(
+        form.catalogue.search(form.users.rows, 1)[0][:, 0],
+        np.where(users[:, 0], 0, 4999),
+    )
 
 
 def test_ties_go_to_the_first_items():
@@ -64,7 +91,10 @@ def test_ties_go_to_the_first_items():
     assert_array_equal(form.catalogue.search(form.users.rows, 5)[0], [range(5)])
 
 
-@pytest.mark.parametrize(("rank", "dtype", "size"), [(0, "f", 1), (1, "f", 1e-15), (33, "f", 1e15), (64, "d", 1)])
+@pytest.mark.parametrize(
+    ("rank", "dtype", "size"),
+    [(0, "f", 1), (1, "f", 1e-15), (33, "f", 1e15), (64, "d", 1)],
+)
 @pytest.mark.parametrize("bias", [0, 1, 1e4])
 def test_sketches_change_no_list(rank, dtype, size, bias, monkeypatch):
     monkeypatch.setattr("mcfast.scoring.catalogue._LEAST_SKETCHED_BYTES", 0)
@@ -79,9 +109,13 @@ def test_sketches_change_no_list(rank, dtype, size, bias, monkeypatch):
 @pytest.mark.parametrize("n_hidden", [1, 37])
 def test_the_network_matches_numpy(n_hidden):
     rng = np.random.default_rng(0)
-    of_users, of_items, layers = (rng.normal(size=(n, n_hidden)).astype(np.float32) for n in (5, 9, 2))
+    of_users, of_items, layers = (
+        rng.normal(size=(n, n_hidden)).astype(np.float32) for n in (5, 9, 2)
+    )
     scores, (users, items) = rng.normal(size=(5, 9)), np.indices((5, 9), np.int32)
     hidden = of_users[users] + of_items[items] + layers[0] * (scores[..., None] - 3) / 2
     expected = scores + 2 * (hidden.clip(0) @ layers[1] + 0.5)
-    pairs.add_network(*map(padded, (of_users, of_items, layers)), users, items, 3, 2, 0.5, scores, 2)
+    pairs.add_network(
+        *map(padded, (of_users, of_items, layers)), users, items, 3, 2, 0.5, scores, 2
+    )
     assert_allclose(scores, expected, atol=1e-4)

@@ -13,4 +13,8 @@ def test_the_norm_of_a_cluster_is_bounded_from_above(seed, known):
     values = np.concatenate([1 - 1e-4 * np.arange(20), np.linspace(0.97, 0, 80)])
     matrix = left * values @ right.T
     near = dense_svd(matrix + 1e-5 * rng.standard_normal(matrix.shape)).leading(known)
-    assert 1 <= largest_singular_value(matrix, near, 1e-3 if known else 1e-6, rng).bound < 1.001
+    assert (
+        1
+        <= largest_singular_value(matrix, near, 1e-3 if known else 1e-6, rng).bound
+        < 1.001
+    )

@@ -16,12 +16,20 @@ every_width = pytest.mark.parametrize("width", [0, 1, 8, 13, 24, 32, 45, 64, 150
 def sample(dtype, shape=(37, 1100)):
     _, table = low_rank(shape, density=0.05)
     table[3] = np.nan
-    return SparseRows.from_dense(table.astype(dtype)), np.nan_to_num(table), ~np.isnan(table)
+    return (
+        SparseRows.from_dense(table.astype(dtype)),
+        np.nan_to_num(table),
+        ~np.isnan(table),
+    )
 
 
 def close(actual, expected, dtype):
     assert actual.dtype == dtype
-    assert_allclose(actual, expected, atol=200 * np.finfo(dtype).eps * np.abs(expected).max(initial=1))
+    assert_allclose(
+        actual,
+        expected,
+        atol=200 * np.finfo(dtype).eps * np.abs(expected).max(initial=1),
+    )
 
 
 @every_dtype
@@ -40,12 +48,16 @@ def test_residuals(dtype, width, weighted):
     rng = np.random.default_rng(0)
     left, right = (rng.standard_normal((n, width)) for n in dense.shape)
     weights = rng.random(dense.shape) * seen if weighted else 1.0 * seen
-    entries = replace(entries, weights=weights[seen].astype(dtype) if weighted else None)
+    entries = replace(
+        entries, weights=weights[seen].astype(dtype) if weighted else None
+    )
     difference = dense - left @ right.T
     errors, squares = residuals(entries, left, right)
     close(errors, (weights * difference)[seen], dtype)
     assert squares == pytest.approx(np.sum(weights * difference**2), rel=1e-5)
-    close(residual_product(entries, left, right)[0], (weights * difference) @ right, dtype)
+    close(
+        residual_product(entries, left, right)[0], (weights * difference) @ right, dtype
+    )
 
 
 @every_dtype
@@ -55,7 +67,11 @@ def test_residuals_with_biases(dtype):
     left, right = (rng.standard_normal((n, 3)) for n in dense.shape)
     rows, columns = (rng.standard_normal(n).astype(dtype) for n in dense.shape)
     expected = dense - left @ right.T - rows[:, None] - columns
-    close(residuals(entries, left, right, biases=(rows, columns))[0], expected[seen], dtype)
+    close(
+        residuals(entries, left, right, biases=(rows, columns))[0],
+        expected[seen],
+        dtype,
+    )
 
 
 def test_operator_matches_its_dense_form():
@@ -79,8 +95,15 @@ def test_shapes_are_checked_before_the_kernel_runs():
 @every_dtype
 def test_long_rows_against_a_block_beyond_the_cache_give_the_sums_of_rows_alone(dtype):
     rng = np.random.default_rng(0)
-    table = np.where(rng.random((7, 70_000)) < np.geomspace(1e-4, 0.5, 7)[:, None], 1 + rng.random(70_000), np.nan)
-    entries, block = SparseRows.from_dense(table.astype(dtype)), rng.standard_normal((70_000, 80), dtype)
+    table = np.where(
+        rng.random((7, 70_000)) < np.geomspace(1e-4, 0.5, 7)[:, None],
+        1 + rng.random(70_000),
+        np.nan,
+    )
+    entries, block = (
+        SparseRows.from_dense(table.astype(dtype)),
+        rng.standard_normal((70_000, 80), dtype),
+    )
     product = multiply(entries, block)
     close(product, np.nan_to_num(table) @ block, dtype)
     assert np.array_equal(product[:, :16], multiply(entries, block[:, :16], n_jobs=1))

@@ -16,15 +16,25 @@ def shrunk(matrix, threshold, rank=None):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("shape", [(130, 80), (80, 130), (5, 3), (1, 40)])
-@pytest.mark.parametrize(("threshold", "rank"), [(9.0, None), (9.0, 2), (0.5, None), (1e3, None)])
+@pytest.mark.parametrize(
+    ("threshold", "rank"), [(9.0, None), (9.0, 2), (0.5, None), (1e3, None)]
+)
 def test_every_method_shrinks_alike(method, shape, threshold, rank):
     rng = np.random.default_rng(0)
     left, right = (rng.standard_normal((n, 14)) for n in shape)
-    operator = SparsePlusLowRank.of(SparseRows.from_dense(low_rank(shape, noise=0.1)[1]), left, right)
+    operator = SparsePlusLowRank.of(
+        SparseRows.from_dense(low_rank(shape, noise=0.1)[1]), left, right
+    )
     shrink, dense = Shrinkage(method, rank), operator.to_dense()
     found = shrink(operator, threshold)
-    assert_allclose(found.left * found.values @ found.right.T, shrunk(dense, threshold, rank), atol=1e-4)
-    assert shrink.capped == (found.rank < np.count_nonzero(dense_svd(dense).values > threshold))
+    assert_allclose(
+        found.left * found.values @ found.right.T,
+        shrunk(dense, threshold, rank),
+        atol=1e-4,
+    )
+    assert shrink.capped == (
+        found.rank < np.count_nonzero(dense_svd(dense).values > threshold)
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -33,7 +43,11 @@ def test_singular_matrices_of_any_scale(method, scale):
     matrix = scale * low_rank((150, 90), 2)[0]
     found = Shrinkage(method)(matrix, scale or 1.0)
     assert found.rank == (2 if scale else 0)
-    assert_allclose(found.left * found.values @ found.right.T, shrunk(matrix, scale), atol=1e-7 * scale)
+    assert_allclose(
+        found.left * found.values @ found.right.T,
+        shrunk(matrix, scale),
+        atol=1e-7 * scale,
+    )
 
 
 def test_a_vector_that_is_added_joins_the_next_shrinkage():

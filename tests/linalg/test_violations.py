@@ -17,9 +17,13 @@ def test_violations(dtype, rank, bounds_shape, monkeypatch):
     lower, upper = rng.uniform(-3, 1, bounds_shape), rng.uniform(1, 3, bounds_shape)
     tables = [low_rank((203, 75), density=0.2, seed=seed)[1] for seed in (1, 2)]
     without, also = map(SparseRows.from_dense, tables)
-    found = violations.Box(lower, upper, 75, np.dtype(dtype)).violations(left, right, without, also)
+    found = violations.Box(lower, upper, 75, np.dtype(dtype)).violations(
+        left, right, without, also
+    )
     dense = left @ right.T
-    expected = ((dense < lower) | (dense > upper) | ~np.isnan(tables[1])) & np.isnan(tables[0])
+    expected = ((dense < lower) | (dense > upper) | ~np.isnan(tables[1])) & np.isnan(
+        tables[0]
+    )
     assert_array_equal((found.rows(), found.indices), np.nonzero(expected))
     assert_array_equal(found.values, dense[expected])
 
@@ -28,9 +32,13 @@ def test_violations(dtype, rank, bounds_shape, monkeypatch):
 @pytest.mark.parametrize("upper", [4.2, np.inf, np.linspace(4, 5, 400)])
 def test_skipping_cells_that_cannot_violate_misses_none(dtype, upper, monkeypatch):
     rng = np.random.default_rng(0)
-    left, right = (([1.8, 0, 0] + rng.standard_t(5, (n, 3)) * [0.08, 0.1, 0.1]).astype(dtype) for n in (500, 400))
+    left, right = (
+        ([1.8, 0, 0] + rng.standard_t(5, (n, 3)) * [0.08, 0.1, 0.1]).astype(dtype)
+        for n in (500, 400)
+    )
     without, also = (
-        SparseRows.from_dense(np.where(rng.random((500, 400)) < share, 1.0, np.nan)) for share in (0.2, 0.01)
+        SparseRows.from_dense(np.where(rng.random((500, 400)) < share, 1.0, np.nan))
+        for share in (0.2, 0.01)
     )
     box = violations.Box(2.4, upper, 400, np.dtype(dtype))
     expected = box.violations(left, right, without, also)

@@ -1,4 +1,6 @@
-"""What every model promises. A new model is tested here as soon as its family exports it."""
+"""What every model promises. A new model is tested here as soon as its family exports
+it.
+"""
 
 import pickle
 from functools import cache
@@ -29,7 +31,11 @@ from mcfast.models.registry import model_class
 
 def triples(name):
     users, items, values = triples_for(name)
-    return np.array([f"u{user:03}" for user in users], object), 10**15 + 7 * items, values
+    return (
+        np.array([f"u{user:03}" for user in users], object),
+        10**15 + 7 * items,
+        values,
+    )
 
 
 def as_ratings(name, users, items, values):
@@ -88,7 +94,12 @@ def test_every_way_to_ask_agrees(name):
     for pairs in (test, frame, list(zip(test.users, test.items, strict=True))):
         assert_array_equal(model.predict(pairs), expected)
     dense = pd.DataFrame(model.to_dense(), model.user_ids_, model.item_ids_).stack()
-    assert_allclose(dense[list(zip(test.users, test.items, strict=True))], expected, rtol=1e-4, atol=1e-5)
+    assert_allclose(
+        dense[list(zip(test.users, test.items, strict=True))],
+        expected,
+        rtol=1e-4,
+        atol=1e-5,
+    )
 
 
 @every_model
@@ -100,8 +111,15 @@ def test_lists_hold_the_best_unseen_items(name):
     assert lists.merge(train.to_frame(), on=["user", "item"]).empty
     unseen = np.where(train.to_sparse().toarray() > 0, -np.inf, model.to_dense())
     predicted = model.predict(lists["user"], lists["item"])
-    assert_allclose(predicted.reshape(-1, 5), -np.sort(-unseen)[:, :5], rtol=1e-4, atol=1e-5)
-    assert_allclose(np.clip(lists["score"], *(model.scale_ or (-np.inf, np.inf))), predicted, rtol=1e-4, atol=1e-5)
+    assert_allclose(
+        predicted.reshape(-1, 5), -np.sort(-unseen)[:, :5], rtol=1e-4, atol=1e-5
+    )
+    assert_allclose(
+        np.clip(lists["score"], *(model.scale_ or (-np.inf, np.inf))),
+        predicted,
+        rtol=1e-4,
+        atol=1e-5,
+    )
     one = model.recommend("u007", n=1000, **by_prediction)
     assert len(one) == train.n_items - np.count_nonzero(train.users == "u007")
     assert_array_equal(one["item"][:5], lists["item"][lists["user"] == "u007"])
@@ -115,7 +133,9 @@ def test_unknown_ids(name):
     assert np.isfinite(fallback).all()
     if name in FOR_RATINGS:
         assert abs(fallback[2] - train.values.mean()) < 0.5
-    assert_array_equal(np.isnan(model.predict(users, items, unknown="nan")), [True, True, True, False])
+    assert_array_equal(
+        np.isnan(model.predict(users, items, unknown="nan")), [True, True, True, False]
+    )
     with pytest.raises(ValueError, match="'nobody' is unknown"):
         model.predict(users, items, unknown="raise")
     with pytest.raises(ValueError, match="these ids are numbers"):
@@ -139,7 +159,9 @@ def test_saving_and_pickling_lose_nothing(name, tmp_path):
 def test_same_result_for_any_threads_row_order_and_refit(name, eager_threads):
     model, train, test = fitted(name)
     again = clone(model).set_params(n_jobs=3).fit(test)
-    again.fit(as_ratings(name, train.users[::-1], train.items[::-1], train.values[::-1]))
+    again.fit(
+        as_ratings(name, train.users[::-1], train.items[::-1], train.values[::-1])
+    )
     assert_array_equal(again.predict(test), model.predict(test))
 
 
@@ -161,17 +183,23 @@ def test_sparse_input_keeps_its_shape_and_is_not_modified(name):
     assert (matrix != before).nnz == 0
 
 
-@pytest.mark.parametrize("name", [name for name in WITH_FACTORS if name not in ("Popular", "Ensemble")])
+@pytest.mark.parametrize(
+    "name", [name for name in WITH_FACTORS if name not in ("Popular", "Ensemble")]
+)
 @pytest.mark.parametrize("side", ["user", "item"])
 def test_folding_in_known_rows_nearly_restores_them(name, side):
     model, train, _ = fitted(name)
     scorer = getattr(model.fitted.scorer, "base", model.fitted.scorer)
     entries, own, other = (
-        (train.by_user, scorer.users, scorer.items) if side == "user" else (train.by_item, scorer.items, scorer.users)
+        (train.by_user, scorer.users, scorer.items)
+        if side == "user"
+        else (train.by_item, scorer.items, scorer.users)
     )
     folded = scorer.fold_in(entries, side, other, 1)
     assert type(folded) is type(own) and folded.per_row().keys() == own.per_row().keys()
-    before, after = (rows.rows @ other.rows.T + rows.biases[:, None] for rows in (own, folded))
+    before, after = (
+        rows.rows @ other.rows.T + rows.biases[:, None] for rows in (own, folded)
+    )
     assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.9
     alone = scorer.fold_in(entries.take_rows(np.array([5])), side, other, 1)
     assert_allclose(alone.rows[0], folded.rows[5], rtol=1e-5, atol=1e-7)
@@ -182,18 +210,30 @@ def test_bad_parameters_are_named(name):
     parameters = model_class(name)().get_params().keys() - {"verbose"}
     assert parameters
     for parameter in parameters:
-        for value in ["nonsense"] if parameter in ("n_jobs", "lower", "upper") else ["nonsense", -1]:
-            with pytest.raises(ValueError, match="nonsense|base" if parameter == "base" else parameter):
+        for value in (
+            ["nonsense"]
+            if parameter in ("n_jobs", "lower", "upper")
+            else ["nonsense", -1]
+        ):
+            with pytest.raises(
+                ValueError, match="nonsense|base" if parameter == "base" else parameter
+            ):
                 mcfast.fit(fitted(name)[1], name, **{parameter: value})
 
 
 @every_model_of_ratings
 def test_score_is_minus_the_rmse(name):
     model, _, test = fitted(name)
-    assert model.score(test) == pytest.approx(-np.sqrt(np.mean((model.predict(test) - test.values) ** 2)))
+    assert model.score(test) == pytest.approx(
+        -np.sqrt(np.mean((model.predict(test) - test.values) ** 2))
+    )
 
 
 def test_grid_search_finds_the_useful_rank():
     users, items, values = star_triples()
-    search = GridSearchCV(mcfast.ALS(), {"rank": [1, 2]}, cv=KFold(3, shuffle=True, random_state=0))
-    assert search.fit(np.column_stack([users, items]), values).best_params_ == {"rank": 2}
+    search = GridSearchCV(
+        mcfast.ALS(), {"rank": [1, 2]}, cv=KFold(3, shuffle=True, random_state=0)
+    )
+    assert search.fit(np.column_stack([users, items]), values).best_params_ == {
+        "rank": 2
+    }

@@ -22,15 +22,22 @@ COUNTS = plays()
 @pytest.mark.parametrize("name", PERSONAL)
 def test_beats_popularity_even_with_wild_counts(name):
     users, items, _ = count_triples()
-    wild = np.rint(np.exp(np.random.default_rng(0).uniform(0, np.log(350_000), len(users))))
+    wild = np.rint(
+        np.exp(np.random.default_rng(0).uniform(0, np.log(350_000), len(users)))
+    )
     for counts in (COUNTS, Ratings(users, items, wild, kind="counts")):
         train, test = counts.split(0.2)
-        assert mcfast.fit(train, name).score(test) > 2 * mcfast.fit(train, "popular").score(test)
+        assert mcfast.fit(train, name).score(test) > 2 * mcfast.fit(
+            train, "popular"
+        ).score(test)
 
 
 @every_model_of_counts
 def test_a_stored_zero_is_neither_a_positive_nor_seen(name):
-    sparse, dense = (mcfast.fit(matrix, name) for matrix in (COUNTS.to_sparse(), COUNTS.to_sparse().toarray()))
+    sparse, dense = (
+        mcfast.fit(matrix, name)
+        for matrix in (COUNTS.to_sparse(), COUNTS.to_sparse().toarray())
+    )
     assert_allclose(dense.to_dense(), sparse.to_dense(), atol=1e-6)
     assert dense.recommend().equals(sparse.recommend())
 
@@ -39,8 +46,12 @@ def test_a_stored_zero_is_neither_a_positive_nor_seen(name):
 def test_a_weight_of_zero_takes_a_row_out(name):
     matrix = COUNTS.to_sparse().toarray()
     weight = np.random.default_rng(0).random(matrix.shape) < 0.7
-    weighted = mcfast.fit(Ratings.from_matrix(matrix, weight=weight * 1.0, kind="counts"), name)
-    assert_allclose(weighted.to_dense(), mcfast.fit(matrix * weight, name).to_dense(), atol=1e-4)
+    weighted = mcfast.fit(
+        Ratings.from_matrix(matrix, weight=weight * 1.0, kind="counts"), name
+    )
+    assert_allclose(
+        weighted.to_dense(), mcfast.fit(matrix * weight, name).to_dense(), atol=1e-4
+    )
 
 
 @every_model_of_counts

@@ -36,10 +36,16 @@ def test_it_gets_predictions_lists_updates_and_a_place_in_compare():
     ratings = plays()
     model = Cooccurrence().fit(ratings)
     scores = (ratings.to_sparse() > 0) @ model.together_
-    assert np.allclose(model.predict([5, 3, 5, 999], [1, 2, 0, 1]), [scores[5, 1], scores[3, 2], scores[5, 0], 0])
+    assert np.allclose(
+        model.predict([5, 3, 5, 999], [1, 2, 0, 1]),
+        [scores[5, 1], scores[3, 2], scores[5, 0], 0],
+    )
     lists = model.recommend(n=2)
     assert (lists["item"] % 4 == lists["user"] % 4).mean() > 0.8
     assert lists.merge(ratings.to_frame(), on=["user", "item"]).empty
     assert set(model.recommend_for([1, 5], n=3)["item"] % 4) == {1}
     assert model.update([(500, 77)], [1]).together_.shape == (61, 61)
-    assert list(mcfast.compare(ratings, ["popular", Cooccurrence()])["model"]) == ["Cooccurrence", "Popular"]
+    assert list(mcfast.compare(ratings, ["popular", Cooccurrence()])["model"]) == [
+        "Cooccurrence",
+        "Popular",
+    ]

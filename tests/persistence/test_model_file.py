@@ -42,7 +42,10 @@ def saved(tmp_path_factory):
 def test_ids_of_any_kind_survive(ids, tmp_path):
     model = mcfast.Baseline().fit(mcfast.Ratings(ids, [1, 2, 3], [1.0, 2.5, 5.0]))
     model.save(tmp_path / "model")
-    assert_array_equal(mcfast.load(tmp_path / "model").predict(ids, 1, unknown="raise"), model.predict(ids, 1))
+    assert_array_equal(
+        mcfast.load(tmp_path / "model").predict(ids, 1, unknown="raise"),
+        model.predict(ids, 1),
+    )
 
 
 def test_without_ratings_lists_never_silently_include_seen_items(saved, tmp_path):
@@ -72,7 +75,12 @@ def test_without_ratings_lists_never_silently_include_seen_items(saved, tmp_path
         ("scorer", "unit_", lambda _: 0.0, "unit_ must be a number > 0"),
         ("scorer", "bias_reg_", lambda _: (1.0, -1.0), "bias_reg_"),
         (None, "history_", lambda _: 3, "history_"),
-        ("model", "params", lambda params: params | {"n_jobs": "all"}, "cannot load .* n_jobs must be"),
+        (
+            "model",
+            "params",
+            lambda params: params | {"n_jobs": "all"},
+            "cannot load .* n_jobs must be",
+        ),
     ],
 )
 def test_inconsistent_files_are_refused(saved, tmp_path, part, name, change, message):
@@ -97,12 +105,21 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
 
 
 def test_a_kernel_refit_saved_without_ratings_does_not_give_them_away(tmp_path):
-    """Its supports are the items that each user rated, and its coefficients are a linear map of the values."""
+    """Its supports are the items that each user rated, and its coefficients are a
+    linear map of the values.
+    """
     model = mcfast.KernelRefit(mcfast.ALS(rank=2)).fit(stars())
     model.save(tmp_path / "bare", keep_ratings=False)
-    assert not any(extra.any() for extra in read_archive(tmp_path / "bare")["scorer"]["regressions"].values())
+    assert not any(
+        extra.any()
+        for extra in read_archive(tmp_path / "bare")["scorer"]["regressions"].values()
+    )
     bare = mcfast.load(tmp_path / "bare")
-    for call in (lambda: bare.predict(0, 0), bare.to_dense, lambda: bare.recommend(0, exclude_seen=False)):
+    for call in (
+        lambda: bare.predict(0, 0),
+        bare.to_dense,
+        lambda: bare.recommend(0, exclude_seen=False),
+    ):
         with pytest.raises(ValueError, match="keep_ratings=False"):
             call()
     assert bare.predict(999, 0) == model.predict(999, 0)
@@ -119,7 +136,9 @@ def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
     model, history = copy.deepcopy(specimen(name)), {100: 4, 103: 2}
     expected = model.recommend_for(history)
     sizes = {"rank": 40, "hidden": 40, "feature_rank": 40, "dtype": "float64"}
-    model.set_params(**{key: sizes[key] for key in sizes.keys() & model.get_params(deep=False)})
+    model.set_params(
+        **{key: sizes[key] for key in sizes.keys() & model.get_params(deep=False)}
+    )
     assert model.recommend_for(history).equals(expected)
     model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
     assert np.isfinite(model.to_dense()).all()
@@ -127,7 +146,10 @@ def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
 
 @pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
 def test_a_generator_seeds_a_fit_and_is_left_out_of_the_file(make, tmp_path):
-    first, again, other = (mcfast.SGD(2, max_iter=2, tol=0, random_state=make(seed)).fit(stars()) for seed in (0, 0, 1))
+    first, again, other = (
+        mcfast.SGD(2, max_iter=2, tol=0, random_state=make(seed)).fit(stars())
+        for seed in (0, 0, 1)
+    )
     assert_array_equal(first.to_dense(), again.to_dense())
     assert not np.array_equal(first.to_dense(), other.to_dense())
     first.save(tmp_path / "model")
@@ -141,20 +163,26 @@ def test_what_load_could_not_rebuild_is_not_saved(tmp_path):
     with pytest.raises(TypeError, match="Mine is not one"):
         Mine().fit(stars()).save(tmp_path / "model")
     with pytest.raises(TypeError, match="no place for the type frozenset"):
-        mcfast.Baseline().fit(mcfast.Ratings([frozenset("a")], [1], [3])).save(tmp_path / "model")
+        mcfast.Baseline().fit(mcfast.Ratings([frozenset("a")], [1], [3])).save(
+            tmp_path / "model"
+        )
     assert not list(tmp_path.iterdir())
 
 
 def test_an_archive_holds_series_and_sparse_matrices(tmp_path):
     matrix = scipy.sparse.csr_array(np.eye(3, 4))
-    write_archive(tmp_path / "archive", {"series": pd.Series([1.5, 2]), "matrix": matrix})
+    write_archive(
+        tmp_path / "archive", {"series": pd.Series([1.5, 2]), "matrix": matrix}
+    )
     tree = read_archive(tmp_path / "archive")
     assert_array_equal(tree["series"], [1.5, 2])
     assert_array_equal(tree["matrix"].toarray(), matrix.toarray())
 
 
 def arrays_of(tree):
-    """But for a network's `centres`, one for each signal, of which there may be as many as users."""
+    """But for a network's `centres`, one for each signal, of which there may be as many
+    as users.
+    """
     if isinstance(tree, dict | list):
         for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from () if key == "centres" else arrays_of(branch)
@@ -171,12 +199,20 @@ def test_a_file_without_users_holds_none_and_serves_new_ones(name, tmp_path):
     shared = mcfast.load(tmp_path / "model")
     assert len(shared.user_ids_) == len(shared.recommend(exclude_seen=False)) == 0
     assert shared.predict("u07", 100) == pytest.approx(model.predict("nobody", 100))
-    if name in ("EASE", "ItemKNN", "SLIM") or name.startswith("Ensemble-counts"):  # a rare item has lost its links
-        assert_array_equal(shared.recommend_for(history, n=3)["item"], model.recommend_for(history, n=3)["item"])
+    # A rare item has lost its links.
+    if name in ("EASE", "ItemKNN", "SLIM") or name.startswith("Ensemble-counts"):
+        assert_array_equal(
+            shared.recommend_for(history, n=3)["item"],
+            model.recommend_for(history, n=3)["item"],
+        )
         return
-    pd.testing.assert_frame_equal(shared.recommend_for(history), model.recommend_for(history), atol=1e-6)
+    pd.testing.assert_frame_equal(
+        shared.recommend_for(history), model.recommend_for(history), atol=1e-6
+    )
     if name not in ("Baseline", "Popular"):
-        pd.testing.assert_frame_equal(shared.similar_items(100), model.similar_items(100))
+        pd.testing.assert_frame_equal(
+            shared.similar_items(100), model.similar_items(100)
+        )
 
 
 def test_a_file_without_ratings_does_not_point_to_what_a_user_rated(tmp_path):
@@ -185,7 +221,9 @@ def test_a_file_without_ratings_does_not_point_to_what_a_user_rated(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Ensemble", "EASE", "ItemKNN", "SLIM"])
-def test_a_file_without_users_does_not_link_a_rare_item_to_its_user_s_others(name, tmp_path):
+def test_a_file_without_users_does_not_link_a_rare_item_to_its_user_s_others(
+    name, tmp_path
+):
     users, steps = np.divmod(np.arange(8 * 300), 8)
     items = (users + steps) % 50
     items[0] = 99  # which user 0 alone has, and which comes last among the ids
@@ -194,9 +232,19 @@ def test_a_file_without_users_does_not_link_a_rare_item_to_its_user_s_others(nam
 
     def links(model):
         scorer = model.fitted.scorer
-        holders = [getattr(part, "base", part) for part in getattr(scorer, "parts", [scorer])]
-        matrices = [vars(it)[key] for it in holders for key in ("weights", "following", "near") if key in vars(it)]
-        dense = [each if isinstance(each, np.ndarray) else each.to_scipy().toarray() for each in matrices]
+        holders = [
+            getattr(part, "base", part) for part in getattr(scorer, "parts", [scorer])
+        ]
+        matrices = [
+            vars(it)[key]
+            for it in holders
+            for key in ("weights", "following", "near")
+            if key in vars(it)
+        ]
+        dense = [
+            each if isinstance(each, np.ndarray) else each.to_scipy().toarray()
+            for each in matrices
+        ]
         return sum(np.abs(each) + np.abs(each.T) for each in dense)
 
     before, after = links(model), links(mcfast.load(tmp_path / "model"))

@@ -1,4 +1,6 @@
-"""What every fitted model offers besides `predict`: new users, updates, filters, neighbours and explanations."""
+"""What every fitted model offers besides `predict`: new users, updates, filters,
+neighbours and explanations.
+"""
 
 import copy
 import pickle
@@ -25,18 +27,32 @@ from mcfast import Ratings
 from mcfast.errors import UnknownIdWarning
 
 WITHOUT_LIKENESS = ["Baseline", "Popular"]
-with_likeness = pytest.mark.parametrize("name", [name for name in NAMES if name not in WITHOUT_LIKENESS])
+with_likeness = pytest.mark.parametrize(
+    "name", [name for name in NAMES if name not in WITHOUT_LIKENESS]
+)
 # These sort before and among the others, so that adding them moves every position.
 LATE_USERS, LATE_ITEMS = ["u000", "u013", "u050", "u077"], [100, 170]
 
 
 @cache
 def frames(of_ratings):
-    """(first, late, test): the late ones are all that some users and items have, and a share of the rest."""
+    """(first, late, test): the late ones are all that some users and items have, and a
+    share of the rest.
+    """
     users, items, values = star_triples(density=0.5) if of_ratings else count_triples()
-    frame = pd.DataFrame({"user": [f"u{user:03}" for user in users], "item": 100 + 7 * items, "value": values})
+    frame = pd.DataFrame(
+        {
+            "user": [f"u{user:03}" for user in users],
+            "item": 100 + 7 * items,
+            "value": values,
+        }
+    )
     test, train = frame[: len(frame) // 6], frame[len(frame) // 6 :]
-    late = train["user"].isin(LATE_USERS) | train["item"].isin(LATE_ITEMS) | (train.index % 25 == 0)
+    late = (
+        train["user"].isin(LATE_USERS)
+        | train["item"].isin(LATE_ITEMS)
+        | (train.index % 25 == 0)
+    )
     return train[~late], train[late], test
 
 
@@ -84,10 +100,15 @@ def test_a_batch_gives_each_users_own_list(name):
         lists = model.recommend_for(batch, n=4)
         for user in LATE_USERS:
             alone = model.recommend_for(histories[user], n=4)
-            assert_allclose(list_of(lists, user)["score"], alone["score"], rtol=1e-3, atol=1e-5)
+            assert_allclose(
+                list_of(lists, user)["score"], alone["score"], rtol=1e-3, atol=1e-5
+            )
     baseline = list_of(model.recommend("nobody", n=4), "nobody")
     assert_frame_equal(model.recommend_for({}, n=4), baseline)
-    assert_frame_equal(list_of(model.recommend_for(histories | {"nobody": {}}, n=4), "nobody"), baseline)
+    assert_frame_equal(
+        list_of(model.recommend_for(histories | {"nobody": {}}, n=4), "nobody"),
+        baseline,
+    )
 
 
 @every_model
@@ -119,7 +140,10 @@ def test_update_learns_new_users_and_items(name):
 @every_model
 def test_update_leaves_other_rows_alone_and_takes_strangers(name):
     model, test = fitted(name), data(name)[2]
-    others = test[~test["user"].isin([*LATE_USERS, "u007"]) & ~test["item"].isin([*LATE_ITEMS, 107])]
+    others = test[
+        ~test["user"].isin([*LATE_USERS, "u007"])
+        & ~test["item"].isin([*LATE_ITEMS, 107])
+    ]
     before = model.predict(others)
     model.update([("u007", 107), ("a stranger", 1)], [2, 4])
     assert np.isfinite(model.to_dense()).all()
@@ -129,7 +153,11 @@ def test_update_leaves_other_rows_alone_and_takes_strangers(name):
 @every_model
 def test_a_new_value_replaces_the_old_and_counts_add(name):
     model, (user, item, value) = fitted(name), data(name)[0].iloc[0]
-    ratings = model.update([(user, item)], [2.0]).fitted.ratings.to_frame().set_index(["user", "item"])
+    ratings = (
+        model.update([(user, item)], [2.0])
+        .fitted.ratings.to_frame()
+        .set_index(["user", "item"])
+    )
     assert len(ratings) == len(data(name)[0])
     assert ratings["value"][user, item] == (2 if name in FOR_RATINGS else value + 2)
 
@@ -180,39 +208,69 @@ def test_filters_give_the_best_of_what_is_left(name):
     banned = whole["item"][:3].tolist()
     cases = [
         ({"items": among}, whole["item"].isin(among)),
-        ({"items": set(among), "exclude": banned}, whole["item"].isin(among) & ~whole["item"].isin(banned)),
-        ({"exclude": {"u003": banned, "u099": [107]}}, ~((whole["user"] == "u003") & whole["item"].isin(banned))),
+        (
+            {"items": set(among), "exclude": banned},
+            whole["item"].isin(among) & ~whole["item"].isin(banned),
+        ),
+        (
+            {"exclude": {"u003": banned, "u099": [107]}},
+            ~((whole["user"] == "u003") & whole["item"].isin(banned)),
+        ),
         ({"exclude": whole[whole["rank"] < 3]}, whole["rank"] >= 3),
         ({"items": []}, whole["rank"] < 0),
     ]
     for filters, kept in cases:
         lists = model.recommend(users, n=5, **filters)
-        assert_allclose(lists["score"], whole[kept].groupby("user").head(5)["score"], rtol=1e-4, atol=1e-6)
+        assert_allclose(
+            lists["score"],
+            whole[kept].groupby("user").head(5)["score"],
+            rtol=1e-4,
+            atol=1e-6,
+        )
         assert len(lists.merge(whole[kept], on=["user", "item"])) == len(lists)
-    assert set(model.recommend_for({107: 5}, items=[107, 114, 121], exclude=114)["item"]) == {121}
+    assert set(
+        model.recommend_for({107: 5}, items=[107, 114, 121], exclude=114)["item"]
+    ) == {121}
 
 
-@pytest.mark.parametrize("name", [name for name in WITH_FACTORS if name not in (*WITHOUT_LIKENESS, "Ensemble")])
+@pytest.mark.parametrize(
+    "name",
+    [name for name in WITH_FACTORS if name not in (*WITHOUT_LIKENESS, "Ensemble")],
+)
 @pytest.mark.parametrize("side", ["item", "user"])
 def test_similar_ones_have_the_largest_cosines(name, side):
     model = fitted(name)
-    ids, factors = getattr(model, f"{side}_ids_"), getattr(model, f"{side}_factors_").astype(np.float64)
+    ids, factors = (
+        getattr(model, f"{side}_ids_"),
+        getattr(model, f"{side}_factors_").astype(np.float64),
+    )
     directions = factors / np.linalg.norm(factors, axis=1, keepdims=True)
     cosines = directions @ directions.T - 9 * np.eye(len(ids))
     similar = getattr(model, f"similar_{side}s")
     lists = similar(n=4)
     assert list(lists.columns) == ["similar_to", side, "score", "rank"]
-    assert_allclose(lists["score"].to_numpy().reshape(-1, 4), -np.sort(-cosines)[:, :4], atol=1e-5)
     assert_allclose(
-        cosines[tuple(np.searchsorted(ids, lists[c]) for c in ("similar_to", side))], lists["score"], atol=1e-5
+        lists["score"].to_numpy().reshape(-1, 4), -np.sort(-cosines)[:, :4], atol=1e-5
     )
-    assert set(similar(ids[3], **{f"{side}s": ids[:6]}, exclude=ids[0])[side]) == set(ids[[1, 2, 4, 5]])
+    assert_allclose(
+        cosines[tuple(np.searchsorted(ids, lists[c]) for c in ("similar_to", side))],
+        lists["score"],
+        atol=1e-5,
+    )
+    assert set(similar(ids[3], **{f"{side}s": ids[:6]}, exclude=ids[0])[side]) == set(
+        ids[[1, 2, 4, 5]]
+    )
 
 
 @pytest.mark.parametrize("name", WITHOUT_LIKENESS)
 def test_a_model_without_factors_knows_no_likeness(name):
-    for call in (lambda model: model.similar_items(107), lambda model: model.recommend(diversity=0.5)):
-        with pytest.raises(ValueError, match="no factors that tell one item from another"):
+    for call in (
+        lambda model: model.similar_items(107),
+        lambda model: model.recommend(diversity=0.5),
+    ):
+        with pytest.raises(
+            ValueError, match="no factors that tell one item from another"
+        ):
             call(fitted(name))
 
 
@@ -220,11 +278,17 @@ def test_a_model_without_factors_knows_no_likeness(name):
 @pytest.mark.parametrize("measure", ["diversity", "novelty"])
 def test_variety_rises_when_asked_for(name, measure):
     model, test = fitted(name), data(name)[2]
-    plain, varied = (mcfast.evaluate(model, test, 5, **{measure: amount}) for amount in (0, 0.7))
+    plain, varied = (
+        mcfast.evaluate(model, test, 5, **{measure: amount}) for amount in (0, 0.7)
+    )
     assert varied[measure] > plain[measure]
     lists = model.recommend(n=5, **{measure: 0.7})
     assert not lists.duplicated(["user", "item"]).any()
-    assert_allclose(lists["score"], lists.merge(model.recommend(n=60), on=["user", "item"])["score_y"], atol=1e-5)
+    assert_allclose(
+        lists["score"],
+        lists.merge(model.recommend(n=60), on=["user", "item"])["score_y"],
+        atol=1e-5,
+    )
 
 
 @every_model
@@ -235,10 +299,14 @@ def test_contributions_add_up_to_the_score_or_are_refused(name):
         parts = model.explain("u007", item)
     except ValueError as error:
         assert "has no parts" in str(error)
-        assert model.input_kind == "counts" or not getattr(model.fitted.scorer, "is_linear", False)
+        assert model.input_kind == "counts" or not getattr(
+            model.fitted.scorer, "is_linear", False
+        )
         return
     assert parts["contribution"].sum() == pytest.approx(score, rel=1e-4)
-    assert dict(zip(parts["item"][:-1], parts["value"][:-1], strict=True)) == history_of(data(name)[0], "u007")
+    assert dict(
+        zip(parts["item"][:-1], parts["value"][:-1], strict=True)
+    ) == history_of(data(name)[0], "u007")
     assert parts["contribution"][:-1].abs().is_monotonic_decreasing
 
 
@@ -246,7 +314,12 @@ def test_contributions_add_up_to_the_score_or_are_refused(name):
 def test_scoring_training_pairs_is_refused(name):
     model, (first, _, test) = fitted(name), data(name)
     for leaky in (first, pd.concat([first, test])):
-        with pytest.raises(ValueError, match=f"{len(first):,} of these {len(leaky):,} pairs are in the model's train"):
+        with pytest.raises(
+            ValueError,
+            match=(
+                f"{len(first):,} of these {len(leaky):,} pairs are in the model's train"
+            ),
+        ):
             mcfast.evaluate(model, leaky)
         with pytest.raises(ValueError, match="allow_training_pairs=True"):
             model.score(leaky)
@@ -255,7 +328,9 @@ def test_scoring_training_pairs_is_refused(name):
 
 @pytest.mark.parametrize("name", ["BayesianMF", "ImplicitALS"])
 def test_readers_see_the_old_model_or_the_new(name, monkeypatch):
-    """An update lands in the middle of each call, just after its ids have been looked up."""
+    """An update lands in the middle of each call, just after its ids have been looked
+    up.
+    """
     late, look_up = data(name)[1], mcfast.data.ids.IdIndex.look_up
     calls = [
         lambda model: pd.DataFrame(model.predict(["u119", "u001"], [107, 114])),

@@ -22,17 +22,22 @@ import mcfast
 
 
 def error(filled, whole, gappy):
-    return np.sqrt(np.mean(((filled - whole) / whole.std(axis=0))[np.isnan(gappy)] ** 2))
+    return np.sqrt(
+        np.mean(((filled - whole) / whole.std(axis=0))[np.isnan(gappy)] ** 2)
+    )
 
 
 def clusters(width=12, n_rows=1000):
     rng = np.random.default_rng(0)
-    whole = rng.normal(size=(40, width))[rng.integers(40, size=n_rows)] + 0.1 * rng.normal(size=(n_rows, width))
+    whole = rng.normal(size=(40, width))[
+        rng.integers(40, size=n_rows)
+    ] + 0.1 * rng.normal(size=(n_rows, width))
     return whole, np.where(rng.random(whole.shape) < 0.15, np.nan, whole)
 
 
 @pytest.mark.parametrize(
-    ("shape", "rank", "density"), [((500, 500), 5, 0.5), ((40, 25), 2, 0.7), ((300, 200), 40, 0.8)]
+    ("shape", "rank", "density"),
+    [((500, 500), 5, 0.5), ((40, 25), 2, 0.7), ((300, 200), 40, 0.8)],
 )
 def test_recovers_an_exactly_low_rank_array(shape, rank, density):
     whole, gappy = low_rank(shape, rank, density)
@@ -42,11 +47,15 @@ def test_recovers_an_exactly_low_rank_array(shape, rank, density):
 def test_comes_close_to_the_true_gaussian_in_any_units():
     rng = np.random.default_rng(0)
     loadings, noises = rng.normal(size=(10, 2)), np.geomspace(0.05, 2, 10)
-    whole = rng.normal(size=(1500, 2)) @ loadings.T + noises * rng.normal(size=(1500, 10))
+    whole = rng.normal(size=(1500, 2)) @ loadings.T + noises * rng.normal(
+        size=(1500, 10)
+    )
     gappy = np.where(rng.random(whole.shape) < 0.4, np.nan, whole)
     covariance, best = loadings @ loadings.T + np.diag(noises**2), gappy.copy()
     for row, seen in zip(best, ~np.isnan(gappy), strict=True):
-        row[~seen] = covariance[~seen][:, seen] @ np.linalg.solve(covariance[seen][:, seen], row[seen])
+        row[~seen] = covariance[~seen][:, seen] @ np.linalg.solve(
+            covariance[seen][:, seen], row[seen]
+        )
     filled = mcfast.complete(gappy)
     assert error(filled, whole, gappy) < 1.02 * error(best, whole, gappy)
     units = np.geomspace(1e-30, 1e30, 10)
@@ -55,32 +64,50 @@ def test_comes_close_to_the_true_gaussian_in_any_units():
 
 def test_matches_neighbours_on_clustered_data():
     whole, gappy = clusters()
-    assert error(mcfast.complete(gappy), whole, gappy) < 1.1 * error(KNNImputer().fit_transform(gappy), whole, gappy)
+    assert error(mcfast.complete(gappy), whole, gappy) < 1.1 * error(
+        KNNImputer().fit_transform(gappy), whole, gappy
+    )
 
 
 @pytest.mark.parametrize("width", [6, 50])
 def test_a_new_row_is_filled_the_same_alone_as_in_a_batch(width):
     whole, gappy = clusters(width, 930)
     imputer = mcfast.Imputer().fit(gappy[:900])
-    assert_array_equal(np.vstack([imputer.transform(row[None]) for row in gappy[900:]]), imputer.transform(gappy[900:]))
-    assert error(imputer.transform(gappy), whole, gappy) < 1.15 * error(mcfast.complete(gappy), whole, gappy)
+    assert_array_equal(
+        np.vstack([imputer.transform(row[None]) for row in gappy[900:]]),
+        imputer.transform(gappy[900:]),
+    )
+    assert error(imputer.transform(gappy), whole, gappy) < 1.15 * error(
+        mcfast.complete(gappy), whole, gappy
+    )
 
 
 def test_a_long_table_learns_its_rare_column():
     whole, gappy = low_rank((60_000, 5), 1, 0.9)
     gappy[40:, 0] = np.nan
-    assert np.median(np.abs(mcfast.complete(gappy) - whole)[40:, 0]) < 0.02 * whole[:, 0].std()
+    assert (
+        np.median(np.abs(mcfast.complete(gappy) - whole)[40:, 0])
+        < 0.02 * whole[:, 0].std()
+    )
 
 
 def mixed_frame():
     _, gappy = low_rank((50, 3), 1, 0.8, noise=0.1)
-    frame = pd.DataFrame(gappy, [f"r{k}" for k in range(50, 0, -1)], ["z", "a", "m"]).astype({"m": np.float32})
+    frame = pd.DataFrame(
+        gappy, [f"r{k}" for k in range(50, 0, -1)], ["z", "a", "m"]
+    ).astype({"m": np.float32})
     answers = pd.Categorical.from_codes(
-        np.where(np.isnan(gappy[:, 0]), -1, gappy[:, 0] > 0), ["no", "yes"], ordered=True
+        np.where(np.isnan(gappy[:, 0]), -1, gappy[:, 0] > 0),
+        ["no", "yes"],
+        ordered=True,
     )
     counts = pd.array([None, *range(49)], "Int64")
     return frame.assign(
-        name=["x", None] * 25, answer=answers, count=counts, big=2**60 + np.arange(50), constant=[np.nan] + [0.1] * 49
+        name=["x", None] * 25,
+        answer=answers,
+        count=counts,
+        big=2**60 + np.arange(50),
+        constant=[np.nan] + [0.1] * 49,
     )
 
 
@@ -93,7 +120,10 @@ def test_frames_keep_labels_text_and_observed_cells():
     assert filled["constant"].iloc[0] == 0.1
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, lambda frame: pa.Table.from_pandas(frame, preserve_index=False)])
+@pytest.mark.parametrize(
+    "convert",
+    [pl.from_pandas, lambda frame: pa.Table.from_pandas(frame, preserve_index=False)],
+)
 def test_other_frames_come_back_as_they_came(convert):
     frame = mixed_frame().drop(columns="answer")
     filled = mcfast.complete(convert(frame))
@@ -103,7 +133,9 @@ def test_other_frames_come_back_as_they_came(convert):
 
 def test_masked_and_float32_arrays():
     _, gappy = low_rank(noise=0.1)
-    assert_array_equal(mcfast.complete(np.ma.masked_invalid(gappy)), mcfast.complete(gappy))
+    assert_array_equal(
+        mcfast.complete(np.ma.masked_invalid(gappy)), mcfast.complete(gappy)
+    )
     assert mcfast.complete(gappy.astype(np.float32)).dtype == np.float32
 
 
@@ -142,22 +174,32 @@ def test_scikit_learn_checks(estimator, check):
 
 def test_in_a_pipeline():
     whole, gappy = low_rank((200, 6), 2, 0.8, noise=0.05)
-    pipeline = make_pipeline(mcfast.Imputer(), Ridge()).set_output(transform="pandas").fit(gappy, whole[:, 0])
+    pipeline = (
+        make_pipeline(mcfast.Imputer(), Ridge())
+        .set_output(transform="pandas")
+        .fit(gappy, whole[:, 0])
+    )
     assert pipeline.score(gappy, whole[:, 0]) > 0.9
     assert list(pipeline[0].transform(gappy).columns) == [f"x{k}" for k in range(6)]
 
 
 def test_transform_refuses_categories_whose_ranks_have_moved():
-    answers = pd.Categorical(["low", "mid", "high", "high"], ["low", "mid", "high"], ordered=True)
+    answers = pd.Categorical(
+        ["low", "mid", "high", "high"], ["low", "mid", "high"], ordered=True
+    )
     frame = pd.DataFrame({"age": [20, 30, 40, np.nan], "answer": answers})
     imputer = mcfast.Imputer().fit(frame)
     assert imputer.transform(frame[2:]).notna().all(axis=None)
     with pytest.raises(ValueError, match="'answer' must have the ordered categories"):
-        imputer.transform(frame[2:].assign(answer=answers[2:].remove_unused_categories()))
+        imputer.transform(
+            frame[2:].assign(answer=answers[2:].remove_unused_categories())
+        )
 
 
 def test_a_sparse_column_is_filled():
-    frame = pd.DataFrame({"a": [1.0, 2, 3, 4], "b": pd.arrays.SparseArray([2, np.nan, 6, 8])})
+    frame = pd.DataFrame(
+        {"a": [1.0, 2, 3, 4], "b": pd.arrays.SparseArray([2, np.nan, 6, 8])}
+    )
     filled = mcfast.complete(frame)
     assert filled["b"].dtype == frame["b"].dtype
     assert filled["b"].tolist() == mcfast.complete(frame.to_numpy())[:, 1].tolist()
@@ -167,13 +209,19 @@ def test_a_sparse_matrix_keeps_its_stored_zeros():
     _, gappy = low_rank(noise=0.1)
     gappy[0, 0] = 0
     rows, columns = np.nonzero(~np.isnan(gappy))
-    stored = scipy.sparse.coo_array((gappy[rows, columns], (rows, columns)), gappy.shape)
+    stored = scipy.sparse.coo_array(
+        (gappy[rows, columns], (rows, columns)), gappy.shape
+    )
     assert_array_equal(mcfast.complete(stored), mcfast.complete(gappy))
 
 
-@pytest.mark.parametrize("convert", [lambda frame: frame, lambda frame: pa.table(frame.to_pandas())])
+@pytest.mark.parametrize(
+    "convert", [lambda frame: frame, lambda frame: pa.table(frame.to_pandas())]
+)
 def test_ordered_categories_of_other_frames_are_filled(convert):
-    answers = pl.Series(["no"] * 9 + [None, None] + ["yes"] * 9, dtype=pl.Enum(["no", "yes"]))
+    answers = pl.Series(
+        ["no"] * 9 + [None, None] + ["yes"] * 9, dtype=pl.Enum(["no", "yes"])
+    )
     frame = convert(pl.DataFrame({"x": [0.0] * 10 + [1.0] * 10, "answer": answers}))
     filled = mcfast.complete(frame)
     assert filled.schema == frame.schema
@@ -181,7 +229,9 @@ def test_ordered_categories_of_other_frames_are_filled(convert):
 
 
 def test_an_imputer_fitted_to_a_frame_with_text_takes_only_frames():
-    imputer = mcfast.Imputer().fit(pd.DataFrame({0: ["a", "b", "c"], 1: [1.0, 2, np.nan]}))
+    imputer = mcfast.Imputer().fit(
+        pd.DataFrame({0: ["a", "b", "c"], 1: [1.0, 2, np.nan]})
+    )
     with pytest.raises(ValueError, match="pass it such a frame"):
         imputer.transform(np.ones((1, 2)))
 
@@ -192,7 +242,9 @@ def test_a_column_with_no_values_passes_through():
     with pytest.warns(UserWarning, match="no values in column 4"):
         filled = mcfast.complete(gappy[3:])
     assert_array_equal(np.isnan(filled).sum(axis=0), [0, 0, 0, 0, 97])
-    scores = cross_val_score(make_pipeline(mcfast.Imputer(), Ridge()), gappy, np.arange(100.0), cv=2)
+    scores = cross_val_score(
+        make_pipeline(mcfast.Imputer(), Ridge()), gappy, np.arange(100.0), cv=2
+    )
     assert np.isfinite(scores).all()
 
 
@@ -200,17 +252,28 @@ def test_a_column_with_no_values_passes_through():
 def test_indicators_mark_the_columns_that_had_gaps(convert):
     frame = pd.DataFrame({"a": [1.0, 2, 3, 4], "b": [2, np.nan, 6, 8]})
     imputer = mcfast.Imputer(add_indicator=True).fit(convert(frame))
-    assert_array_equal(np.asarray(imputer.transform(convert(frame)))[:, 2:], [[0], [1], [0], [0]])
-    assert list(imputer.get_feature_names_out(["a", "b"])) == ["a", "b", "missingindicator_b"]
+    assert_array_equal(
+        np.asarray(imputer.transform(convert(frame)))[:, 2:], [[0], [1], [0], [0]]
+    )
+    assert list(imputer.get_feature_names_out(["a", "b"])) == [
+        "a",
+        "b",
+        "missingindicator_b",
+    ]
 
 
 @pytest.mark.parametrize("model", [None, "als"])
 def test_the_report_foretells_each_columns_error(model):
     rng = np.random.default_rng(0)
-    whole = rng.normal(size=(600, 1)) + np.geomspace(0.2, 2, 6) * rng.normal(size=(600, 6))
+    whole = rng.normal(size=(600, 1)) + np.geomspace(0.2, 2, 6) * rng.normal(
+        size=(600, 6)
+    )
     gappy = np.where(rng.random(whole.shape) < 0.2, np.nan, whole)
     imputer = mcfast.Imputer(model).fit(gappy)
-    actual = np.sqrt(np.sum((imputer.transform(gappy) - whole) ** 2, axis=0) / np.isnan(gappy).sum(axis=0))
+    actual = np.sqrt(
+        np.sum((imputer.transform(gappy) - whole) ** 2, axis=0)
+        / np.isnan(gappy).sum(axis=0)
+    )
     assert_allclose(imputer.report_.error, actual, rtol=0.35)
     assert_allclose(imputer.report_.mean_error, whole.std(axis=0), rtol=0.35)
     assert imputer.report_.gaps.tolist() == np.isnan(gappy).sum(axis=0).tolist()
@@ -225,17 +288,29 @@ def test_a_fitted_imputer_holds_no_row(width):
     scaled = (gappy[:20] - np.nanmean(gappy, axis=0)) / np.nanstd(gappy, axis=0)
     for dtype in (np.float32, np.float64):
         with np.errstate(invalid="ignore"):
-            floats = (np.frombuffer(saved, dtype, len(saved) // np.dtype(dtype).itemsize - 2, k) for k in range(8))
-            pairs = np.vstack([np.column_stack([values[:-1], values[1:]]) for values in floats]).astype(float)
+            floats = (
+                np.frombuffer(
+                    saved, dtype, len(saved) // np.dtype(dtype).itemsize - 2, k
+                )
+                for k in range(8)
+            )
+            pairs = np.vstack(
+                [np.column_stack([values[:-1], values[1:]]) for values in floats]
+            ).astype(float)
         pairs = pairs[(np.abs(pairs) < 2).all(axis=1)]
         for start in np.vstack([gappy[:20], scaled])[:, :2]:
-            assert not (np.abs(pairs[np.abs(pairs[:, 0] - start[0]) < 1e-6, 1] - start[1]) < 1e-6).any()
+            assert not (
+                np.abs(pairs[np.abs(pairs[:, 0] - start[0]) < 1e-6, 1] - start[1])
+                < 1e-6
+            ).any()
 
 
 @pytest.mark.parametrize("width", [6, 50])
 def test_the_same_bits_for_any_threads(width, eager_threads):
     _, gappy = clusters(width, 500)
-    assert_array_equal(*(mcfast.complete(gappy, return_std=True, n_jobs=n) for n in (1, 2)))
+    assert_array_equal(
+        *(mcfast.complete(gappy, return_std=True, n_jobs=n) for n in (1, 2))
+    )
 
 
 def test_progress_is_shown_when_asked(capsys):
@@ -246,7 +321,9 @@ def test_progress_is_shown_when_asked(capsys):
     assert "Filling" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["softimpute", "als", "sgd", "svt", "lmafit", "boxlowrank"])
+@pytest.mark.parametrize(
+    "name", ["softimpute", "als", "sgd", "svt", "lmafit", "boxlowrank"]
+)
 def test_a_named_model_gets_columns_on_one_scale(name):
     whole = load_wine().data
     gappy = np.where(np.random.default_rng(1).random(whole.shape) < 0.2, np.nan, whole)
@@ -259,10 +336,18 @@ def test_a_penalty_in_the_datas_units_turns_the_scaling_off():
     _, gappy = low_rank((40, 12), 2, 0.8, noise=0.1)
     gappy *= np.geomspace(1, 30, 12)
     expected = mcfast.SoftImpute(reg=5).fit(gappy).to_dense()
-    assert_allclose(mcfast.complete(gappy, "softimpute", reg=5)[np.isnan(gappy)], expected[np.isnan(gappy)], atol=1e-4)
+    assert_allclose(
+        mcfast.complete(gappy, "softimpute", reg=5)[np.isnan(gappy)],
+        expected[np.isnan(gappy)],
+        atol=1e-4,
+    )
 
 
-@pytest.mark.parametrize("option", [{"return_std": True}, {"bounds": (0, 1)}, {"order": "rows"}])
+@pytest.mark.parametrize(
+    "option", [{"return_std": True}, {"bounds": (0, 1)}, {"order": "rows"}]
+)
 def test_a_named_model_refuses_what_it_would_ignore(option):
-    with pytest.raises(ValueError, match=f"{next(iter(option))} needs the default model"):
+    with pytest.raises(
+        ValueError, match=f"{next(iter(option))} needs the default model"
+    ):
         mcfast.complete(low_rank()[1], "als", **option)

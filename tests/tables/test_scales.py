@@ -20,12 +20,20 @@ def hidden(whole, rng, share=0.2):
 
 @pytest.mark.parametrize("width", [8, 50])
 def test_giants_and_dwarfs_are_filled_in_proportion(rng, width):
-    whole = np.exp(rng.normal(20, 3, (120, 1)) + np.cumsum(rng.normal(0.05, 0.05, (120, width)), axis=1))
+    whole = np.exp(
+        rng.normal(20, 3, (120, 1))
+        + np.cumsum(rng.normal(0.05, 0.05, (120, width)), axis=1)
+    )
     assert_allclose(mcfast.complete(hidden(whole, rng)), whole, rtol=0.35)
 
 
 def test_rows_in_their_own_units(rng):
-    whole = np.vstack([1e9 * rng.lognormal(0, 2, (15, 1)) * np.linspace(1, 3, 45), rng.normal(0, 1, (25, 45))])
+    whole = np.vstack(
+        [
+            1e9 * rng.lognormal(0, 2, (15, 1)) * np.linspace(1, 3, 45),
+            rng.normal(0, 1, (25, 45)),
+        ]
+    )
     whole[15:] += rng.uniform(-50, 90, (25, 1))
     assert np.abs(mcfast.complete(hidden(whole, rng)) - whole)[15:].max() < 6
 
@@ -43,7 +51,9 @@ def test_a_slip_spoils_neither_its_column_nor_its_row(width):
 
 
 def test_a_long_tail_is_not_taken_for_slips(rng):
-    table = np.column_stack([rng.lognormal(0, 1, 2000), rng.poisson(0.02, 2000), rng.standard_t(3, 2000)])
+    table = np.column_stack(
+        [rng.lognormal(0, 1, 2000), rng.poisson(0.02, 2000), rng.standard_t(3, 2000)]
+    )
     assert np.isnan(without_slips(table)).sum() <= 1
 
 
@@ -63,20 +73,29 @@ def test_a_ceiling_is_kept(rng):
 
 
 def test_a_handful_of_rows():
-    filled = mcfast.complete([[10, 5.2], [20, np.nan], [30, 14.8], [np.nan, 20.1], [50, 25], [60, 30.3]])
+    filled = mcfast.complete(
+        [[10, 5.2], [20, np.nan], [30, 14.8], [np.nan, 20.1], [50, 25], [60, 30.3]]
+    )
     assert_allclose([filled[1, 1], filled[3, 0]], [10, 40], rtol=0.08)
 
 
 def test_curves_and_steps_are_learned(rng):
     x = rng.uniform(-2, 2, (600, 2))
-    whole = np.column_stack([x, x[:, 0] ** 2, np.sign(x[:, 0] * x[:, 1])]) + 0.05 * rng.normal(size=(600, 4))
+    whole = np.column_stack(
+        [x, x[:, 0] ** 2, np.sign(x[:, 0] * x[:, 1])]
+    ) + 0.05 * rng.normal(size=(600, 4))
     gappy = whole.copy()
     gappy[:100, 2:] = np.nan
-    assert (np.std(mcfast.complete(gappy)[:100, 2:] - whole[:100, 2:], axis=0) < [0.25, 0.45]).all()
+    assert (
+        np.std(mcfast.complete(gappy)[:100, 2:] - whole[:100, 2:], axis=0)
+        < [0.25, 0.45]
+    ).all()
 
 
 def test_a_gaussian_table_needs_no_mixtures():
-    ((_, model),) = mcfast.Imputer().fit(low_rank((1500, 4), 2, 0.8, noise=0.5)[1]).filler_.parts_
+    ((_, model),) = (
+        mcfast.Imputer().fit(low_rank((1500, 4), 2, 0.8, noise=0.5)[1]).filler_.parts_
+    )
     assert not any(family.mixtures for family in model.families)
 
 

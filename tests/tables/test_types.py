@@ -75,10 +75,15 @@ def test_labels_predict_numbers(rng, n_levels):
     assert np.std(mcfast.complete(frame).y[:40] - y[:40]) < 1.4
 
 
-@pytest.mark.parametrize("convert", [lambda days: days, lambda days: days.strftime("%Y-%m-%d"), lambda days: days.date])
+@pytest.mark.parametrize(
+    "convert",
+    [lambda days: days, lambda days: days.strftime("%Y-%m-%d"), lambda days: days.date],
+)
 def test_dates_predict_and_are_not_filled(rng, convert):
     days = pd.to_datetime("2020") + pd.to_timedelta(rng.integers(1500, size=N), "D")
-    y = (days.year + days.day_of_year / 365 + np.cos(days.day_of_year / 58.1)).to_numpy()
+    y = (
+        days.year + days.day_of_year / 365 + np.cos(days.day_of_year / 58.1)
+    ).to_numpy()
     frame = pd.DataFrame({"day": convert(days), "y": y})
     frame.loc[:19, "y"], frame.loc[N - 1, "day"] = np.nan, None
     filled = mcfast.complete(frame, order=False)
@@ -97,13 +102,24 @@ def test_ids_codes_and_free_text_are_never_invented(rng):
         "tick": ["x"] * N,
         "lists": [[k] for k in range(N)],
     }
-    frame = pd.DataFrame(kept | {"paid": rng.integers(9, size=N).astype(float), "grid": rng.normal(size=N)})
+    frame = pd.DataFrame(
+        kept
+        | {"paid": rng.integers(9, size=N).astype(float), "grid": rng.normal(size=N)}
+    )
     frame.loc[0] = None
-    assert mcfast.complete(frame).isna().sum().to_dict() == dict.fromkeys(kept, 1) | {"paid": 0, "grid": 0}
+    assert mcfast.complete(frame).isna().sum().to_dict() == dict.fromkeys(kept, 1) | {
+        "paid": 0,
+        "grid": 0,
+    }
 
 
 def test_a_label_that_fit_never_saw_is_kept(rng):
-    frame = pd.DataFrame({"x": np.repeat([0.0, 9], 15) + rng.normal(size=30), "kind": np.repeat(["a", "b"], 15)})
+    frame = pd.DataFrame(
+        {
+            "x": np.repeat([0.0, 9], 15) + rng.normal(size=30),
+            "kind": np.repeat(["a", "b"], 15),
+        }
+    )
     new = pd.DataFrame({"x": [np.nan, 9, np.nan], "kind": ["c", None, "b"]})
     filled = mcfast.Imputer().fit(frame).transform(new)
     assert filled.kind.tolist() == ["c", "b", "b"]

@@ -21,7 +21,9 @@ def test_intervals_cover_their_level(rng, shape):
     gaps = rng.random(shape) < 0.3
     filled, deviations = mcfast.complete(np.where(gaps, np.nan, whole), return_std=True)
     scores = np.abs(filled - whole)[gaps] / deviations[gaps]
-    assert_allclose([np.mean(scores < z) for z in (0.674, 1.96)], [0.5, 0.95], atol=0.035)
+    assert_allclose(
+        [np.mean(scores < z) for z in (0.674, 1.96)], [0.5, 0.95], atol=0.035
+    )
     assert not deviations[~gaps].any()
     assert_array_equal(filled, mcfast.complete(np.where(gaps, np.nan, whole)))
 
@@ -32,9 +34,17 @@ def test_pooled_intervals_cover_when_gaps_depend_on_the_outcome(rng):
         x = rng.normal(size=(100, 2)) + rng.normal(size=(100, 1))
         y = x[:, 0] + rng.normal(size=100)
         x[rng.random(x.shape) < np.where(y > 0, 0.5, 0.1)[:, None]] = np.nan
-        fits = [np.column_stack([np.ones(100), table[:, :2]]) for table in mcfast.multiple_impute(np.c_[x, y], 6)]
-        slopes, squares = zip(*(np.linalg.lstsq(rows, y)[:2] for rows in fits), strict=True)
-        covariances = [np.linalg.inv(rows.T @ rows) * sums / 97 for rows, sums in zip(fits, squares, strict=True)]
+        fits = [
+            np.column_stack([np.ones(100), table[:, :2]])
+            for table in mcfast.multiple_impute(np.c_[x, y], 6)
+        ]
+        slopes, squares = zip(
+            *(np.linalg.lstsq(rows, y)[:2] for rows in fits), strict=True
+        )
+        covariances = [
+            np.linalg.inv(rows.T @ rows) * sums / 97
+            for rows, sums in zip(fits, squares, strict=True)
+        ]
         pooled = mcfast.pool(slopes, covariances)
         scores.append((pooled.estimate - [0, 1, 0]) / pooled.error)
     assert np.abs(np.mean(scores, axis=0)).max() < 0.45
@@ -54,8 +64,16 @@ def test_draws_are_joint_within_a_row(rng, width):
 
 def test_draws_are_values_that_the_column_could_hold(rng):
     x = rng.normal(size=300)
-    whole = pd.DataFrame({"x": x, "spent": np.exp(x) * (x > 0), "visits": pd.array(rng.poisson(np.exp(x)), "Int64")})
-    whole["kind"] = pd.Categorical(np.where(x + rng.normal(size=300) > 1, "rare", "common"))
+    whole = pd.DataFrame(
+        {
+            "x": x,
+            "spent": np.exp(x) * (x > 0),
+            "visits": pd.array(rng.poisson(np.exp(x)), "Int64"),
+        }
+    )
+    whole["kind"] = pd.Categorical(
+        np.where(x + rng.normal(size=300) > 1, "rare", "common")
+    )
     gappy = whole.mask(rng.random(whole.shape) < [0, 0.3, 0.3, 0.3])
     tables = mcfast.multiple_impute(gappy, 5)
     for table in tables:
@@ -74,9 +92,14 @@ def test_draws_are_values_that_the_column_could_hold(rng):
 def test_rubins_rules():
     estimates = [pd.Series({"a": value, "b": 5.0}) for value in (1.0, 2, 3)]
     pooled = mcfast.pool(estimates, [pd.Series({"b": 4.0, "a": 2 / 3})] * 3, level=0.9)
-    assert_allclose(pooled.loc["a"], [2, 2**0.5, *stats.t(4.5, 2, 2**0.5).interval(0.9), 4.5, (2 + 2 / 7.5) / 3])
+    assert_allclose(
+        pooled.loc["a"],
+        [2, 2**0.5, *stats.t(4.5, 2, 2**0.5).interval(0.9), 4.5, (2 + 2 / 7.5) / 3],
+    )
     assert_allclose(pooled.loc["b"], [5, 2, *stats.norm(5, 2).interval(0.9), np.inf, 0])
-    assert mcfast.pool([1, 2, 3], [2 / 3] * 3, df=9).df[0] == pytest.approx(1 / (1 / 4.5 + 1 / 2.5))
+    assert mcfast.pool([1, 2, 3], [2 / 3] * 3, df=9).df[0] == pytest.approx(
+        1 / (1 / 4.5 + 1 / 2.5)
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,9 +116,14 @@ def test_what_cannot_be_pooled(estimates, variances, message):
         mcfast.pool(estimates, variances)
 
 
-@pytest.mark.parametrize(("lower", "upper"), [(-np.inf, -40), (-1, 2), (30, 31), (0, np.inf), (-np.inf, np.inf)])
+@pytest.mark.parametrize(
+    ("lower", "upper"),
+    [(-np.inf, -40), (-1, 2), (30, 31), (0, np.inf), (-np.inf, np.inf)],
+)
 def test_truncated_draws(rng, lower, upper):
-    draws, means = truncated_normal(np.zeros(2000), 1.0, np.full(2000, lower), np.full(2000, upper), rng)
+    draws, means = truncated_normal(
+        np.zeros(2000), 1.0, np.full(2000, lower), np.full(2000, upper), rng
+    )
     assert means[0] == pytest.approx(stats.truncnorm(lower, upper).mean())
     assert stats.kstest(draws, stats.truncnorm(lower, upper).cdf).pvalue > 0.001
 
@@ -103,13 +131,21 @@ def test_truncated_draws(rng, lower, upper):
 @pytest.mark.parametrize("shape", [(300, 8), (60, 80)])
 @pytest.mark.parametrize("logarithmic", [False, True])
 def test_values_below_a_limit_are_found(rng, shape, logarithmic):
-    whole = rng.normal(size=(shape[0], 2)) @ rng.normal(0, 0.7, (2, shape[1])) + 0.2 * rng.normal(size=shape)
+    whole = rng.normal(size=(shape[0], 2)) @ rng.normal(
+        0, 0.7, (2, shape[1])
+    ) + 0.2 * rng.normal(size=shape)
     limits = np.quantile(whole, 0.25, axis=0)
     to, back = (np.exp, np.log) if logarithmic else (np.asarray, np.asarray)
     low = whole < limits
-    filled = back(mcfast.complete(np.where(low, np.nan, to(whole)), bounds=(to(-np.inf), to(limits))))
+    filled = back(
+        mcfast.complete(
+            np.where(low, np.nan, to(whole)), bounds=(to(-np.inf), to(limits))
+        )
+    )
     assert (filled < limits)[low].all()
-    assert np.sqrt(np.mean((filled - whole)[low] ** 2)) < 0.7 * np.std((whole - limits)[low])
+    assert np.sqrt(np.mean((filled - whole)[low] ** 2)) < 0.7 * np.std(
+        (whole - limits)[low]
+    )
 
 
 def test_bounds_by_name_and_by_cell():
@@ -136,4 +172,6 @@ def test_bounds_by_name_and_by_cell():
 )
 def test_bad_bounds(bounds, message):
     with pytest.raises(ValueError, match=message):
-        mcfast.complete(pd.DataFrame({"a": [1.0, 2, 3], "b": [1, np.nan, 2]}), bounds=bounds)
+        mcfast.complete(
+            pd.DataFrame({"a": [1.0, 2, 3], "b": [1, np.nan, 2]}), bounds=bounds
+        )

@@ -1,4 +1,6 @@
-"""DRRS and BNNR. Both complete the block matrix of similarities and links, whose non-zeros count as observed."""
+"""DRRS and BNNR. Both complete the block matrix of similarities and links, whose
+non-zeros count as observed.
+"""
 
 import math
 
@@ -13,21 +15,34 @@ _SPARE = 8  # eigenvectors tracked beyond the rank
 
 
 def drrs(network: Network) -> np.ndarray:
-    """Luo et al. (2018): singular value thresholding, with a subspace that passes from step to step."""
-    from mcfast.models.spectral.svt import SVT  # the other methods start a second sooner without scikit-learn
+    """Luo et al. (2018): singular value thresholding, with a subspace that passes from
+    step to step.
+    """
+    # The other methods start a second sooner without scikit-learn.
+    from mcfast.models.spectral.svt import SVT
 
     block = network.block_matrix()
     step = math.sqrt(block.size / np.count_nonzero(block))
-    model = SVT(step * float(np.linalg.norm(block)), step=step, max_iter=_STEPS, tol=0, dtype="float32")
+    model = SVT(
+        step * float(np.linalg.norm(block)),
+        step=step,
+        max_iter=_STEPS,
+        tol=0,
+        dtype="float32",
+    )
     model.fit(np.where(block > 0, block, np.nan))
     n_rows = len(network.links)
     return model.user_factors_[:n_rows] @ model.item_factors_[n_rows:].T
 
 
 def bnnr(network: Network) -> np.ndarray:
-    """Yang et al. (2019): ADMM on |X|_* + 1/2 |P(X - H)|^2 with 0 <= X <= 1, started at the block matrix H."""
+    """Yang et al. (2019): ADMM on |X|_* + 1/2 |P(X - H)|^2 with 0 <= X <= 1, started at
+    the block matrix H.
+    """
     block = network.block_matrix()
-    damping = np.where(block > 0, np.float32(_BNNR_RHO / (1 + _BNNR_RHO)), np.float32(1))
+    damping = np.where(
+        block > 0, np.float32(_BNNR_RHO / (1 + _BNNR_RHO)), np.float32(1)
+    )
     pull = block / _BNNR_RHO
     shrink = _SymmetricShrinkage(1 / _BNNR_RHO)
     low_rank, multiplier = block, pull.copy()  # the multiplier is kept divided by rho
@@ -44,10 +59,11 @@ def bnnr(network: Network) -> np.ndarray:
 
 
 class _SymmetricShrinkage:
-    """The shrinkage step for slowly changing symmetric matrices, whose rank starts nearly full.
+    """The shrinkage step for slowly changing symmetric matrices, whose rank starts
+    nearly full.
 
-    `linalg.Shrinkage` squares the spectrum, which float32 does not survive at so low a threshold. Symmetry avoids that,
-    and needs just one product with the matrix a step.
+    `linalg.Shrinkage` squares the spectrum, which float32 does not survive at so low a
+    threshold. Symmetry avoids that, and needs just one product with the matrix a step.
     """
 
     def __init__(self, threshold: float) -> None:
@@ -64,9 +80,19 @@ class _SymmetricShrinkage:
             vectors, images = self.basis @ rotation, images @ rotation
         order = np.argsort(-np.abs(values))
         rank = int(np.count_nonzero(np.abs(values) > self.threshold))
-        # A power step for the next call, unless no spare vector shows that the subspace is large enough.
-        self.basis = orthonormal(images.take(order[: rank + _SPARE], axis=1)) if rank < len(values) else None
-        values, vectors, images = (array.take(order[:rank], axis=-1) for array in (values, vectors, images))
-        # Exact for true eigenvectors; otherwise the images correct the vectors to first order.
-        half = ((images - vectors * (values / 2)) * (1 - self.threshold / np.abs(values))) @ vectors.T
+        # A power step for the next call, unless no spare vector shows that the subspace
+        # is large enough.
+        self.basis = (
+            orthonormal(images.take(order[: rank + _SPARE], axis=1))
+            if rank < len(values)
+            else None
+        )
+        values, vectors, images = (
+            array.take(order[:rank], axis=-1) for array in (values, vectors, images)
+        )
+        # Exact for true eigenvectors; otherwise the images correct the vectors to first
+        # order.
+        half = (
+            (images - vectors * (values / 2)) * (1 - self.threshold / np.abs(values))
+        ) @ vectors.T
         return half + half.T

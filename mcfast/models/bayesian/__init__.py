@@ -1,1 +1,3 @@
-"""`BayesianMF`: `model` is the estimator, `inference` its sweeps, and the other modules one ingredient each."""
+"""`BayesianMF`: `model` is the estimator, `inference` its sweeps, and the other modules
+one ingredient each.
+"""

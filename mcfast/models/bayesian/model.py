@@ -24,10 +24,11 @@ from mcfast.serving.prediction import predict, read_pairs
 from mcfast.solvers.loop import Fit, Loop
 
 _MAX_SIDE_FEATURES = 128  # more are replaced by this many singular vectors
-# Sweeps for each candidate noise model, by which one that suits is far ahead. Small data needs more, and affords them.
+# Sweeps for each candidate noise model, by which one that suits is far ahead. Small
+# data needs more, and affords them.
 _CHOOSING_SWEEPS, _CHOOSING_WORK = (8, 40), 1e6
-# The last sweeps only refine the priors, which matter less the more ratings there are. On nine million, doubling this
-# saved a third of the sweeps and cost 0.04% in RMSE.
+# The last sweeps only refine the priors, which matter less the more ratings there are.
+# On nine million, doubling this saved a third of the sweeps and cost 0.04% in RMSE.
 _AUTO_TOL = 5e-3
 
 
@@ -35,28 +36,33 @@ _AUTO_TOL = 5e-3
 class BayesianMF(FeatureModel):
     """Matrix factorisation by variational Bayes, with no penalty, rate or rank to tune.
 
-    A rating is ``mu + b_u + b_i + x_u . y_i`` plus noise, with a noise level for each user and each item. The prior of
-    (b_u, x_u) is centred on a learned function of which items the user rated and of any side features, and items
-    mirror this. Where ratings carry times, it also learns what each period adds, and trends.
+    A rating is ``mu + b_u + b_i + x_u . y_i`` plus noise, with a noise level for each
+    user and each item. The prior of (b_u, x_u) is centred on a learned function of
+    which items the user rated and of any side features, and items mirror this. Where
+    ratings carry times, it also learns what each period adds, and trends.
 
-    Users who give everything the same rating have no say in the items. Values that are not on a scale such as stars get
-    noise with heavy tails where they call for it, so that no outlier can spoil the rest.
+    Users who give everything the same rating have no say in the items. Values that are
+    not on a scale such as stars get noise with heavy tails where they call for it, so
+    that no outlier can spoil the rest.
 
     Parameters
     ----------
     rank : int or "auto", default="auto"
-        The number of factors. "auto" starts from the data's density, doubles while every factor is needed, and drops
-        those that shrink away.
+        The number of factors. "auto" starts from the data's density, doubles while
+        every factor is needed, and drops those that shrink away.
     biases : bool, default=True
-        Whether to fit mu and the biases. Without them, times are not used and "auto" keeps the values' own scale.
+        Whether to fit mu and the biases. Without them, times are not used and "auto"
+        keeps the values' own scale.
     link : {"auto", "identity", "log"}, default="auto"
-        The scale on which the values are fitted. "auto" takes the logarithm of skewed amounts, unless held-out entries
-        speak against it. Predictions and their deviations are always in the data's units.
+        The scale on which the values are fitted. "auto" takes the logarithm of skewed
+        amounts, unless held-out entries speak against it. Predictions and their
+        deviations are always in the data's units.
     max_iter : int, default=300
         The most sweeps.
     tol : float or "auto", default="auto"
-        Stop once a sweep moves the predictions by less than this share of the noise's standard deviation. "auto" is
-        0.005 up to a million ratings, and grows to 0.01 at eight million.
+        Stop once a sweep moves the predictions by less than this share of the noise's
+        standard deviation. "auto" is 0.005 up to a million ratings, and grows to 0.01
+        at eight million.
     dtype : {"float32", "float64"}, default="float32"
         The precision of the factors.
     n_jobs : int or None, default=-1
@@ -64,13 +70,14 @@ class BayesianMF(FeatureModel):
     random_state : int, Generator, RandomState or None, default=0
         Seeds the starting factors and any held-out entries.
     verbose : bool or None, default=None
-        Whether to show a progress bar. By default one appears on a terminal after two seconds.
+        Whether to show a progress bar. By default one appears on a terminal after two
+        seconds.
 
     Attributes
     ----------
     user_ids_, item_ids_ : ndarray
         The sorted ids.
-    user_factors_, item_factors_ : ndarray of shape (n_users, rank_) and (n_items, rank_)
+    user_factors_, item_factors_ : ndarray of shape (n_users or n_items, rank_)
         The posterior means of the factors, the strongest first.
     user_biases_, item_biases_ : ndarray
         Those of the biases.
@@ -93,14 +100,17 @@ class BayesianMF(FeatureModel):
 
     References
     ----------
-    Y. J. Lim and Y. W. Teh, "Variational Bayesian Approach to Movie Rating Prediction", KDD Cup and Workshop, 2007.
+    Y. J. Lim and Y. W. Teh, "Variational Bayesian Approach to Movie Rating Prediction",
+    KDD Cup and Workshop, 2007.
 
     Examples
     --------
     >>> import mcfast
     >>> from mcfast.data.synthetic import skewed_ratings
     >>> train, test = mcfast.Ratings(*skewed_ratings(200, 100, 8000)).split(0.2)
-    >>> means, deviations = mcfast.BayesianMF().fit(train).predict(test, return_std=True)
+    >>> means, deviations = (
+    ...     mcfast.BayesianMF().fit(train).predict(test, return_std=True)
+    ... )
     >>> round(float((abs(means - test.values) < 1.645 * deviations).mean()), 1)
     0.9
     """
@@ -139,7 +149,8 @@ class BayesianMF(FeatureModel):
         Parameters
         ----------
         users : id, array-like, DataFrame or Ratings
-            The users. Given alone, it holds the pairs: an (n, 2) array, a frame or `Ratings`.
+            The users. Given alone, it holds the pairs: an (n, 2) array, a frame or
+            `Ratings`.
         items : id or array-like, default=None
             The items. A single user or item goes with all of the others.
         user_features, item_features : DataFrame, array or sparse matrix, default=None
@@ -147,16 +158,19 @@ class BayesianMF(FeatureModel):
         return_std : bool, default=False
             Also return the standard deviations.
         times : array-like, default=None
-            When each rating is given, for a model that was fitted with times. By default, the pairs' own times.
+            When each rating is given, for a model that was fitted with times. By
+            default, the pairs' own times.
         unknown : {"baseline", "nan", "raise"}, default="baseline"
-            For an id that the model has not met: fall back on what is known, give NaN, or raise an error.
+            For an id that the model has not met: fall back on what is known, give NaN,
+            or raise an error.
 
         Returns
         -------
         predictions : ndarray of shape (n,)
             The predictions, as float64.
         deviations : ndarray of shape (n,)
-            Only with `return_std`: the standard deviation of each rating around its prediction, noise included.
+            Only with `return_std`: the standard deviation of each rating around its
+            prediction, noise included.
         """
         fitted = self._for_pairs(users, items, user_features, item_features)
         pairs = read_pairs(fitted, users, items, times, unknown)
@@ -164,50 +178,92 @@ class BayesianMF(FeatureModel):
         if not return_std:
             return predictions
         assert isinstance(fitted.scorer, BayesianScorer)
-        deviations = fitted.scorer.deviations(*pairs, fitted.n_jobs) if len(predictions) else predictions
+        deviations = (
+            fitted.scorer.deviations(*pairs, fitted.n_jobs)
+            if len(predictions)
+            else predictions
+        )
         return predictions, np.where(np.isnan(predictions), np.nan, deviations)
 
     def _loop(self, n_entries: int = 0) -> Loop:
         auto = _AUTO_TOL * float(np.clip(np.cbrt(n_entries / 1e6), 1, 2))
-        return replace(super()._loop(), tol=auto if isinstance(self.tol, str) else self.tol)
+        return replace(
+            super()._loop(), tol=auto if isinstance(self.tol, str) else self.tol
+        )
 
-    def _solve(self, ratings: Ratings, features: dict[str, Described] | None = None) -> Fit[BayesianScorer]:
+    def _solve(
+        self, ratings: Ratings, features: dict[str, Described] | None = None
+    ) -> Fit[BayesianScorer]:
         source, seed = ratings.by_user, draw_seed(self.random_state)
         sample = sample_of(source, seed, self.n_jobs)
         constant, least_constant = constant_raters(source, sample)
         entries = without_rows(source, constant)
         link = "identity" if self.link == "auto" and not self.biases else self.link
 
-        def quick_scores(candidate: NoiseModel, train: SparseRows, held_out: SparseRows) -> np.ndarray:
-            sweeps = min(int(np.clip(_CHOOSING_WORK / len(train), *_CHOOSING_SWEEPS)), self.max_iter)
-            loop = replace(self._loop(), name="BayesianMF (choosing the noise)", max_iter=sweeps)
+        def quick_scores(
+            candidate: NoiseModel, train: SparseRows, held_out: SparseRows
+        ) -> np.ndarray:
+            sweeps = min(
+                int(np.clip(_CHOOSING_WORK / len(train), *_CHOOSING_SWEEPS)),
+                self.max_iter,
+            )
+            loop = replace(
+                self._loop(), name="BayesianMF (choosing the noise)", max_iter=sweeps
+            )
             scorer = self._infer(train, candidate, {}, seed, loop).state
-            return scorer.linear_scores(held_out.rows(), held_out.indices, None, self.n_jobs)
+            return scorer.linear_scores(
+                held_out.rows(), held_out.indices, None, self.n_jobs
+            )
 
         sample = sample if entries is source else sample_of(entries, seed, self.n_jobs)
         noise = choose_noise_model(entries, sample, link, seed, quick_scores)
-        fit = self._infer(entries, noise, features or {}, seed, self._loop(len(entries)))
+        fit = self._infer(
+            entries, noise, features or {}, seed, self._loop(len(entries))
+        )
         scorer = fit.state
         if least_constant is not None:
             scorer.least_constant, scorer.users.is_constant = least_constant, constant
         if (rows := np.flatnonzero(constant)).size:
-            scorer.users.put(rows, scorer.fold_in(source.take_rows(rows), "user", scorer.items, self.n_jobs))
+            scorer.users.put(
+                rows,
+                scorer.fold_in(
+                    source.take_rows(rows), "user", scorer.items, self.n_jobs
+                ),
+            )
         return fit
 
     def _infer(
-        self, entries: SparseRows, noise: NoiseModel, features: dict[str, Described], seed: int, loop: Loop
+        self,
+        entries: SparseRows,
+        noise: NoiseModel,
+        features: dict[str, Described],
+        seed: int,
+        loop: Loop,
     ) -> Fit[BayesianScorer]:
-        likelihood = noise.likelihood(entries, self.biases, np.dtype(self.dtype), seed, self.n_jobs)
-        projections = {side: _projection(described.matrix, seed) for side, described in features.items()}
-        side_features = {
-            side: (projected(described.matrix, projections[side]), _groups(described, projections[side]))
+        likelihood = noise.likelihood(
+            entries, self.biases, np.dtype(self.dtype), seed, self.n_jobs
+        )
+        projections = {
+            side: _projection(described.matrix, seed)
             for side, described in features.items()
         }
-        rank, problem = None if self.rank == "auto" else int(self.rank), likelihood.problem
+        side_features = {
+            side: (
+                projected(described.matrix, projections[side]),
+                _groups(described, projections[side]),
+            )
+            for side, described in features.items()
+        }
+        rank, problem = (
+            None if self.rank == "auto" else int(self.rank),
+            likelihood.problem,
+        )
         inference = Inference(likelihood, side_features, rank, self.biases, seed)
         fit = loop.run(inference.sweeps())
         inference.settle()
-        state, priors, periods = summarize(inference, projections, drop_idle=rank is None)
+        state, priors, periods = summarize(
+            inference, projections, drop_idle=rank is None
+        )
         for row in fit.history:
             row["noise"] *= problem.unit
         scorer = BayesianScorer.extending(
@@ -218,7 +274,9 @@ class BayesianMF(FeatureModel):
             biases=self.biases,
             priors=priors,
             periods=periods,
-            encodings_={side: described.encoding for side, described in features.items()},
+            encodings_={
+                side: described.encoding for side, described in features.items()
+            },
             link=noise.link,
             heavy_tails=likelihood.sample is not None,
         )
@@ -226,8 +284,16 @@ class BayesianMF(FeatureModel):
 
 
 def _projection(matrix: Matrix, seed: int) -> np.ndarray | None:
-    return None if matrix.shape[1] <= _MAX_SIDE_FEATURES else principal_projection(matrix, _MAX_SIDE_FEATURES, seed)
+    return (
+        None
+        if matrix.shape[1] <= _MAX_SIDE_FEATURES
+        else principal_projection(matrix, _MAX_SIDE_FEATURES, seed)
+    )
 
 
 def _groups(described: Described, projection: np.ndarray | None) -> np.ndarray:
-    return feature_groups(described.encoding) if projection is None else np.arange(projection.shape[1]) // 4
+    return (
+        feature_groups(described.encoding)
+        if projection is None
+        else np.arange(projection.shape[1]) // 4
+    )

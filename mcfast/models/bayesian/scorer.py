@@ -41,7 +41,8 @@ class FittedPrior:
     coefficients: Annotated[np.ndarray, "vectors+2+features, rank+1"]
     variances: Annotated[np.ndarray, "rank+1"]
     noise: Positive
-    projection: Annotated[np.ndarray, "all_features, features"] | None  # for side features that were too many
+    # For side features that were too many.
+    projection: Annotated[np.ndarray, "all_features, features"] | None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -57,11 +58,18 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
     encodings_: Encodings
     link: LogLink | None = None  # with one, all of the above is on its scale
     heavy_tails: Flag = False  # whether a new row's values can be outliers
-    least_constant: Annotated[int, number(1, integer=True)] | None = None  # the fewest ratings of a constant rater
+    # The fewest ratings of a constant rater.
+    least_constant: Annotated[int, number(1, integer=True)] | None = None
 
     def is_consistent(self) -> bool:
-        timed = [getattr(self.side(side), name) for side in SIDES for name in ("serial", "typical", "spans", "slopes")]
-        complete = all((array is not None) == self.uses_time for array in timed) and set(self.priors) == set(SIDES)
+        timed = [
+            getattr(self.side(side), name)
+            for side in SIDES
+            for name in ("serial", "typical", "spans", "slopes")
+        ]
+        complete = all(
+            (array is not None) == self.uses_time for array in timed
+        ) and set(self.priors) == set(SIDES)
         complete &= (self.users.is_constant is None) == (self.least_constant is None)
         return complete and super().is_consistent()
 
@@ -81,13 +89,19 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
     def has_context(self) -> bool:
         return self.uses_time or bool(self.encodings_)
 
-    def time_effects(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray | float:
+    def time_effects(
+        self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None
+    ) -> np.ndarray | float:
         if times is None or self.periods is None:
             return 0.0
         return self.unit_ * time_effects(self.periods, self, users, items, times)[0]
 
     def linear_scores(
-        self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, n_jobs: int | None
+        self,
+        users: np.ndarray,
+        items: np.ndarray,
+        times: np.ndarray | None,
+        n_jobs: int | None,
     ) -> np.ndarray:
         """On the link's scale."""
         scores = self.score(users, items, n_jobs)
@@ -100,13 +114,21 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
     def _in_units(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.link is None else self.link.mean(scores)
 
-    def score_pairs(self, users: Users, items: np.ndarray, times: np.ndarray | None, n_jobs: int | None) -> np.ndarray:
+    def score_pairs(
+        self,
+        users: Users,
+        items: np.ndarray,
+        times: np.ndarray | None,
+        n_jobs: int | None,
+    ) -> np.ndarray:
         return self._in_units(self.linear_scores(users.positions, items, times, n_jobs))
 
     def score_items(self, users: Users, n_jobs: int | None) -> np.ndarray:
         return self._in_units(super().score_items(users, n_jobs))
 
-    def score_chosen(self, users: Users, items: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    def score_chosen(
+        self, users: Users, items: np.ndarray, n_jobs: int | None
+    ) -> np.ndarray:
         return self._in_units(super().score_chosen(users, items, n_jobs))
 
     def top_n(self, users: Users, n: int, skip: Filter, n_jobs: int | None) -> Lists:
@@ -114,20 +136,41 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
         return items, self._in_units(scores)
 
     def contributions(self, user: Users, item: int, n_jobs: int | None) -> np.ndarray:
-        """With a link, the parts on its scale share out what they change in the data's units."""
+        """With a link, the parts on its scale share out what they change in the data's
+        units.
+        """
         if self.link is None:
             return super().contributions(user, item, n_jobs)
-        parts = replace(self, link=None).contributions(Users.new(self.link.forward(user.histories)), item, n_jobs)
+        parts = replace(self, link=None).contributions(
+            Users.new(self.link.forward(user.histories)), item, n_jobs
+        )
         score = self.score(user.positions, np.array([item], np.int32), n_jobs)
-        return parts * (self.link.mean(score) - self.link.mean(score - parts.sum())) / (parts.sum() or 1)
+        return (
+            parts
+            * (self.link.mean(score) - self.link.mean(score - parts.sum()))
+            / (parts.sum() or 1)
+        )
 
     def deviations(
-        self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, n_jobs: int | None
+        self,
+        users: np.ndarray,
+        items: np.ndarray,
+        times: np.ndarray | None,
+        n_jobs: int | None,
     ) -> np.ndarray:
-        """The standard deviation of each pair's rating around its score, noise included."""
-        (of_user, distinct_users), (of_item, distinct_items) = pd.factorize(users), pd.factorize(items)
-        x, y = self._posterior(self.users, "user", distinct_users), self._posterior(self.items, "item", distinct_items)
-        # The variance of x . y and the noise's are sums of products, and so the scores of wider factors.
+        """The standard deviation of each pair's rating around its score, noise
+        included.
+        """
+        (of_user, distinct_users), (of_item, distinct_items) = (
+            pd.factorize(users),
+            pd.factorize(items),
+        )
+        x, y = (
+            self._posterior(self.users, "user", distinct_users),
+            self._posterior(self.items, "item", distinct_items),
+        )
+        # The variance of x . y and the noise's are sums of products, and so the scores
+        # of wider factors.
         item_squares = y.means**2
         item_squares[:, 1:] += y.variances[:, 1:]
         noise = (self.noise_ / self.unit_) ** 2
@@ -142,52 +185,103 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
         deviations = self.unit_ * np.sqrt(variances)
         if self.link is None:
             return deviations
-        return self.link.deviation(self.linear_scores(users, items, times, n_jobs), deviations)
+        return self.link.deviation(
+            self.linear_scores(users, items, times, n_jobs), deviations
+        )
 
-    def _posterior(self, rows: PosteriorFactors, side: str, positions: np.ndarray) -> Posterior:
-        """Some of a fitted side's rows, back in standard deviations. Position -1 has the cold-start prior."""
+    def _posterior(
+        self, rows: PosteriorFactors, side: str, positions: np.ndarray
+    ) -> Posterior:
+        """Some of a fitted side's rows, back in standard deviations. Position -1 has
+        the cold-start prior.
+        """
         cold, size = self.priors[side].cold_start, self.rank_ + 1
         posterior = Posterior.blank(len(positions), size, self.dtype)
         factors = take_rows(rows.factors, positions, rows.unknown[: size - 1])
         posterior.means[:, 1:size] = factors / math.sqrt(self.unit_)
-        posterior.biases[:] = take_rows(rows.biases, positions) / self.unit_ + cold.mean[0]
-        posterior.variances[:, :size] = take_rows(rows.variances, positions, cold.variances)
+        posterior.biases[:] = (
+            take_rows(rows.biases, positions) / self.unit_ + cold.mean[0]
+        )
+        posterior.variances[:, :size] = take_rows(
+            rows.variances, positions, cold.variances
+        )
         posterior.precisions[:] = take_rows(rows.precisions, positions, 1)
         return posterior
 
-    def fold_in(self, entries: SparseRows, side: str, other: Any, n_jobs: int | None) -> PosteriorFactors:
+    def fold_in(
+        self, entries: SparseRows, side: str, other: Any, n_jobs: int | None
+    ) -> PosteriorFactors:
         return self.refine(entries, side, other, None, n_jobs)
 
-    def refine(self, entries: SparseRows, side: str, other: Any, start: Any, n_jobs: int | None) -> PosteriorFactors:
-        """The rounds only learn each row's noise level and prior scale, so one is enough where `start` has those."""
+    def refine(
+        self, entries: SparseRows, side: str, other: Any, start: Any, n_jobs: int | None
+    ) -> PosteriorFactors:
+        """The rounds only learn each row's noise level and prior scale, so one is
+        enough where `start` has those.
+        """
         if entries.weights is not None:
             entries = entries.select(entries.weights > 0)
         if other.is_constant is not None and other.is_constant.any():
             entries = entries.select(~other.is_constant[entries.indices])
         entries = entries if self.link is None else self.link.forward(entries)
-        # Only the rows that the entries point to are converted, so one new user costs nothing like the catalogue.
-        used, entries = entries.used_columns() if len(entries) < len(other) else (np.arange(len(other)), entries)
-        entries, n = entries.standardized(self.mean_, self.unit_, self.dtype), entries.n_rows
-        sums = multiply(entries.with_values(np.ones_like(entries.values)), other.pattern[used], n_jobs)
+        # Only the rows that the entries point to are converted, so one new user costs
+        # nothing like the catalogue.
+        used, entries = (
+            entries.used_columns()
+            if len(entries) < len(other)
+            else (np.arange(len(other)), entries)
+        )
+        entries, n = (
+            entries.standardized(self.mean_, self.unit_, self.dtype),
+            entries.n_rows,
+        )
+        sums = multiply(
+            entries.with_values(np.ones_like(entries.values)),
+            other.pattern[used],
+            n_jobs,
+        )
         prior, size = self.priors[side], self.rank_ + 1
-        features = np.hstack([prior.pattern(entries.counts, sums), np.tile(prior.cold_start.usual_features, (n, 1))])
-        own = Posterior.blank(n, size, self.dtype) if start is None else self._posterior(start, side, np.arange(n))
+        features = np.hstack(
+            [
+                prior.pattern(entries.counts, sums),
+                np.tile(prior.cold_start.usual_features, (n, 1)),
+            ]
+        )
+        own = (
+            Posterior.blank(n, size, self.dtype)
+            if start is None
+            else self._posterior(start, side, np.arange(n))
+        )
         own.prior_means[:, :size] = features @ prior.coefficients
         others = self._posterior(other, "item" if side == "user" else "user", used)
         wild = np.abs(entries.values) > WILD if self.heavy_tails else np.False_
-        working = entries.with_values(entries.values.clip(-WILD, WILD)) if wild.any() else entries
+        working = (
+            entries.with_values(entries.values.clip(-WILD, WILD))
+            if wild.any()
+            else entries
+        )
         for done in range(_FOLD_IN_ROUNDS if start is None else 1):
             if done or start is not None:
                 own.learn_prior_scales(own.squared_deviations(), 1 / prior.variances)
             if done and wild.any():
                 means = LowRank(own.as_means(), others.as_means(), offset=-1.0)
-                fitted = means.score(entries.rows(), entries.indices, n_jobs).astype(self.dtype)
+                fitted = means.score(entries.rows(), entries.indices, n_jobs).astype(
+                    self.dtype
+                )
                 tamed = working_values(entries, fitted, prior.noise, by_columns=False)
                 working = entries.with_values(np.where(wild, tamed, entries.values))
-            errors = own.update(working, others, 1 / prior.variances, prior.noise, n_jobs)
-            own.precisions[:] = noise_precisions(side, entries.counts, errors, prior.noise)
+            errors = own.update(
+                working, others, 1 / prior.variances, prior.noise, n_jobs
+            )
+            own.precisions[:] = noise_precisions(
+                side, entries.counts, errors, prior.noise
+            )
         unrated = np.flatnonzero(entries.counts == 0)
-        own.put(unrated, np.arange(size), prior.cold_start.posterior(len(unrated), self.dtype))
+        own.put(
+            unrated,
+            np.arange(size),
+            prior.cold_start.posterior(len(unrated), self.dtype),
+        )
         new = self._new_rows(side, own)
         if side == "user" and self.least_constant is not None:
             new.is_constant = constant_rows(entries, self.least_constant)
@@ -195,20 +289,39 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
 
     def with_described(self, side: str, features: Matrix) -> Self:
         prior = self.priors[side]
-        own = prior.cold_start.posterior(features.shape[0], self.dtype, projected(features, prior.projection))
+        own = prior.cold_start.posterior(
+            features.shape[0], self.dtype, projected(features, prior.projection)
+        )
         return self.with_rows(side, self._new_rows(side, own))
 
     def _new_rows(self, side: str, posterior: Posterior) -> PosteriorFactors:
         """In the data's units, with no part in the pattern and no trend."""
-        new = (self.users if side == "user" else self.items).take(np.full(len(posterior.biases), -1))
-        new.factors[:] = posterior.means[:, 1 : posterior.size] * np.sqrt(np.float64(self.unit_))
-        new.biases[:] = (posterior.biases - self.priors[side].cold_start.mean[0]) * self.biases * self.unit_
-        new.variances[:], new.precisions[:] = posterior.variances[:, : posterior.size], posterior.precisions
+        new = (self.users if side == "user" else self.items).take(
+            np.full(len(posterior.biases), -1)
+        )
+        new.factors[:] = posterior.means[:, 1 : posterior.size] * np.sqrt(
+            np.float64(self.unit_)
+        )
+        new.biases[:] = (
+            (posterior.biases - self.priors[side].cold_start.mean[0])
+            * self.biases
+            * self.unit_
+        )
+        new.variances[:], new.precisions[:] = (
+            posterior.variances[:, : posterior.size],
+            posterior.precisions,
+        )
         return new
 
     def without_users(self) -> Self:
-        periods = self.periods and [each for each in self.periods if each.owner != "user"]
-        encodings = {side: encoding for side, encoding in self.encodings_.items() if side != "user"}
+        periods = self.periods and [
+            each for each in self.periods if each.owner != "user"
+        ]
+        encodings = {
+            side: encoding
+            for side, encoding in self.encodings_.items()
+            if side != "user"
+        }
         return replace(super().without_users(), periods=periods, encodings_=encodings)
 
 

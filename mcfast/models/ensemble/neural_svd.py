@@ -26,16 +26,20 @@ from mcfast.solvers.holdout import hold_out
 from mcfast.solvers.loop import Fit, Sweep
 from mcfast.solvers.problem import Problem
 
-# The share of the examples that validates the network, the epochs that it waits for a gain, and the size of a batch.
+# The share of the examples that validates the network, the epochs that it waits for a
+# gain, and the size of a batch.
 _CHECKING_SHARE, _PATIENCE, _BATCH = 0.2, 5, 256
-# Learning starts on a plateau, so it may not stop until it has made this many steps, or this many epochs.
+# Learning starts on a plateau, so it may not stop until it has made this many steps, or
+# this many epochs.
 _LEAST_STEPS, _LEAST_EPOCHS = 600, 50
 _LEAST_CHECKS = 15  # fewer validation examples would let a network pass by luck
 
 
 @dataclass
 class Network:
-    """The weights. The first layer is split by its inputs: a user's and an item's `_described` row, and the score."""
+    """The weights. The first layer is split by its inputs: a user's and an item's
+    `_described` row, and the score.
+    """
 
     user: Annotated[np.ndarray, "rank+2, hidden"]
     item: Annotated[np.ndarray, "rank+2, hidden"]
@@ -50,28 +54,66 @@ class Network:
 class NeuralScorer(SecondStageScorer, saved_as="neural-svd"):
     network: Network | None  # None where there were too few ratings to teach one
 
-    def score_pairs(self, users: Users, items: np.ndarray, times: np.ndarray | None, n_jobs: int | None) -> np.ndarray:
+    def score_pairs(
+        self,
+        users: Users,
+        items: np.ndarray,
+        times: np.ndarray | None,
+        n_jobs: int | None,
+    ) -> np.ndarray:
         base = self.base
-        scores = base.score(users.positions, items, n_jobs) + base.time_effects(users.positions, items, times)
-        (user_places, rows), (item_places, columns) = pd.factorize(users.positions), pd.factorize(items)
+        scores = base.score(users.positions, items, n_jobs) + base.time_effects(
+            users.positions, items, times
+        )
+        (user_places, rows), (item_places, columns) = (
+            pd.factorize(users.positions),
+            pd.factorize(items),
+        )
         places = user_places[:, None], item_places[:, None]
-        self._correct(scores[:, None], base.users.take(rows), base.items.take(columns), places, n_jobs)
+        self._correct(
+            scores[:, None],
+            base.users.take(rows),
+            base.items.take(columns),
+            places,
+            n_jobs,
+        )
         return scores
 
     def score_items(self, users: Users, n_jobs: int | None) -> np.ndarray:
         rows = self.base.user_rows(users, n_jobs)
         scores = self.base.score_rows(rows)
-        self._correct(scores, rows, self.base.items, np.indices(scores.shape, sparse=True), n_jobs)
+        self._correct(
+            scores, rows, self.base.items, np.indices(scores.shape, sparse=True), n_jobs
+        )
         return scores
 
-    def score_chosen(self, users: Users, items: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        scores, (places, columns) = self.base.score_chosen(users, items, n_jobs), pd.factorize(items.ravel())
+    def score_chosen(
+        self, users: Users, items: np.ndarray, n_jobs: int | None
+    ) -> np.ndarray:
+        scores, (places, columns) = (
+            self.base.score_chosen(users, items, n_jobs),
+            pd.factorize(items.ravel()),
+        )
         sides = self.base.user_rows(users, n_jobs), self.base.items.take(columns)
-        self._correct(scores, *sides, (np.arange(len(users))[:, None], places.reshape(items.shape)), n_jobs)
+        self._correct(
+            scores,
+            *sides,
+            (np.arange(len(users))[:, None], places.reshape(items.shape)),
+            n_jobs,
+        )
         return scores
 
-    def _correct(self, scores: np.ndarray, users: Factors, items: Factors, places: Any, n_jobs: int | None) -> None:
-        """Add the network's output to a matrix of scores. `places` give each one's row of `users` and of `items`."""
+    def _correct(
+        self,
+        scores: np.ndarray,
+        users: Factors,
+        items: Factors,
+        places: Any,
+        n_jobs: int | None,
+    ) -> None:
+        """Add the network's output to a matrix of scores. `places` give each one's row
+        of `users` and of `items`.
+        """
         if (network := self.network) is None:
             return
         pairs.add_network(
@@ -92,16 +134,17 @@ class NeuralScorer(SecondStageScorer, saved_as="neural-svd"):
 class NeuralSVD(SecondStage):
     """A small neural network that corrects a base model from its latent vectors.
 
-    scikit-learn's perceptron with one hidden layer sees a user's and an item's leading singular coordinates and biases,
-    and the base's prediction. It learns, by least squares, the errors that the base makes on held-out ratings, since
-    its errors on its own training ratings would teach it to overfit. The correction is then added to the base as fitted
-    to all ratings.
+    scikit-learn's perceptron with one hidden layer sees a user's and an item's leading
+    singular coordinates and biases, and the base's prediction. It learns, by least
+    squares, the errors that the base makes on held-out ratings, since its errors on its
+    own training ratings would teach it to overfit. The correction is then added to the
+    base as fitted to all ratings.
 
     Parameters
     ----------
     base : str or Model, default="ALS"
-        A linear model of ratings that has factors, or its name. A copy of it is fitted afresh, with and without the
-        held-out ratings.
+        A linear model of ratings that has factors, or its name. A copy of it is fitted
+        afresh, with and without the held-out ratings.
     rank : int, default=8
         The most singular coordinates of each side that the network sees.
     reg : float, default=0.05
@@ -113,21 +156,25 @@ class NeuralSVD(SecondStage):
     max_iter : int, default=200
         The most epochs of the network.
     tol : float, default=1e-4
-        The least gain in RMSE, as a share of the standard deviation of the base's errors, for which the network goes on
-        learning. 0 makes exactly `max_iter` epochs.
+        The least gain in RMSE, as a share of the standard deviation of the base's
+        errors, for which the network goes on learning. 0 makes exactly `max_iter`
+        epochs.
     validation_fraction : float, default=0.15
-        The share of the ratings held out to teach the network. A fifth of those decide when it stops and how far it is
-        trusted. With too few of them, the base stands alone.
+        The share of the ratings held out to teach the network. A fifth of those decide
+        when it stops and how far it is trusted. With too few of them, the base stands
+        alone.
     n_jobs : int or None, default=-1
         The number of threads; -1 is all cores. It never changes a result.
     random_state : int, Generator, RandomState or None, default=0
-        Seeds the choice of the held-out ratings, the network, and a base that is given by name.
+        Seeds the choice of the held-out ratings, the network, and a base that is given
+        by name.
     verbose : bool or None, default=None
-        Whether to show a progress bar. None shows one on a terminal, once a fit has taken two seconds.
+        Whether to show a progress bar. None shows one on a terminal, once a fit has
+        taken two seconds.
 
     Attributes
     ----------
-    user_factors_, item_factors_ : ndarray of shape (n_users, rank_) and (n_items, rank_)
+    user_factors_, item_factors_ : ndarray of shape (n_users or n_items, rank_)
         The base's factors. Its other fitted attributes can be read from this model too.
     rank_ : int
         The base's number of factors.
@@ -138,8 +185,8 @@ class NeuralSVD(SecondStage):
     user_ids_, item_ids_ : ndarray
         The sorted ids, in the order of the rows of the other arrays.
     scale_ : tuple of two floats or None
-        The range to which predictions are clipped: the `scale` of the ratings or, with biases, the ends of an even
-        scale such as stars.
+        The range to which predictions are clipped: the `scale` of the ratings or, with
+        biases, the ends of an even scale such as stars.
     history_ : DataFrame
         The history of the base's fit to all ratings.
     n_iter_ : int
@@ -149,15 +196,17 @@ class NeuralSVD(SecondStage):
 
     References
     ----------
-    D. Billsus and M. J. Pazzani, "Learning Collaborative Information Filters", International Conference on Machine
-    Learning, 1998.
+    D. Billsus and M. J. Pazzani, "Learning Collaborative Information Filters",
+    International Conference on Machine Learning, 1998.
 
     Examples
     --------
     >>> import numpy as np
     >>> import mcfast
     >>> users, films = np.indices((40, 20))
-    >>> stars = np.where(users % 2 == films % 2, 5.0, 1.0)  # even users like even films, and odd users odd ones
+    >>> stars = np.where(
+    ...     users % 2 == films % 2, 5.0, 1.0
+    ... )  # even users like even films, and odd users odd ones
     >>> stars[0, :2] = np.nan
     >>> model = mcfast.NeuralSVD(mcfast.ALS(rank=2)).fit(stars)
     >>> model.predict(0, [0, 1]).round()
@@ -178,7 +227,10 @@ class NeuralSVD(SecondStage):
     verbose: bool | None = None
 
     _rank_is_cap = True
-    _rules: ClassVar[dict[str, Rule]] = SecondStage._rules | {"hidden": number(1, integer=True), "reg": number(0)}
+    _rules: ClassVar[dict[str, Rule]] = SecondStage._rules | {
+        "hidden": number(1, integer=True),
+        "reg": number(0),
+    }
 
     def _solve(self, ratings: Ratings) -> Fit:
         fit, seed = self._fit_base(ratings), draw_seed(self.random_state)
@@ -190,34 +242,61 @@ class NeuralSVD(SecondStage):
         users, items = held_out.rows(), held_out.indices
         latent = _latent_vectors(first, self.rank, unit)
         predicted = (
-            first.score(users, items, self.n_jobs) + first.time_effects(users, items, held_out.times) - offset
+            first.score(users, items, self.n_jobs)
+            + first.time_effects(users, items, held_out.times)
+            - offset
         ) / unit
-        inputs = np.column_stack([latent[0][users], latent[1][items], predicted]).astype(np.float32)
-        hidden_weights, hidden_biases, weights, bias = self._learn(inputs, held_out, predicted, seed, fit)
+        inputs = np.column_stack(
+            [latent[0][users], latent[1][items], predicted]
+        ).astype(np.float32)
+        hidden_weights, hidden_biases, weights, bias = self._learn(
+            inputs, held_out, predicted, seed, fit
+        )
 
-        # The second fit's factors are in another basis, so each side's inputs are regressed on them.
+        # The second fit's factors are in another basis, so each side's inputs are
+        # regressed on them.
         to_hidden, halves = [], np.split(hidden_weights[:-1], 2)
-        for side, vectors, half in zip((fit.state.users, fit.state.items), latent, halves, strict=True):
+        for side, vectors, half in zip(
+            (fit.state.users, fit.state.items), latent, halves, strict=True
+        ):
             rows = _described(side, unit)
-            to_hidden.append(np.linalg.lstsq(rows.T @ rows, rows.T @ vectors, rcond=1e-6)[0] @ half)
+            to_hidden.append(
+                np.linalg.lstsq(rows.T @ rows, rows.T @ vectors, rcond=1e-6)[0] @ half
+            )
         to_hidden[0][-1] += hidden_biases
-        network = Network(to_hidden[0], to_hidden[1], hidden_weights[-1], weights, bias, offset, unit)
+        network = Network(
+            to_hidden[0], to_hidden[1], hidden_weights[-1], weights, bias, offset, unit
+        )
         return fit.of(NeuralScorer(fit.state, network))
 
     def _learn(
-        self, inputs: np.ndarray, held_out: SparseRows, predicted: np.ndarray, seed: int, fit: Fit
+        self,
+        inputs: np.ndarray,
+        held_out: SparseRows,
+        predicted: np.ndarray,
+        seed: int,
+        fit: Fit,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """Return both layers' weights and biases. The output is scaled by the factor in [0, 1] that validates best."""
+        """Return both layers' weights and biases. The output is scaled by the factor in
+        [0, 1] that validates best.
+        """
         from sklearn.neural_network import MLPRegressor  # slow to import
 
         size = float(np.std(held_out.values - predicted)) or 1.0
         errors = ((held_out.values - predicted) / size).astype(np.float32)
-        weights = np.ones(len(errors)) if held_out.weights is None else held_out.weights / held_out.weights.mean()
+        weights = (
+            np.ones(len(errors))
+            if held_out.weights is None
+            else held_out.weights / held_out.weights.mean()
+        )
         order = np.random.default_rng(seed).permutation(np.flatnonzero(weights > 0))
         check, learn = np.split(order, [int(_CHECKING_SHARE * len(order))])
         if len(check) < _LEAST_CHECKS:
             return np.zeros((inputs.shape[1], 1)), np.zeros(1), np.zeros(1), 0.0
-        check_memory(4 * self.hidden * (len(check) + 4 * inputs.shape[1]), f"{self.hidden:,} hidden units")
+        check_memory(
+            4 * self.hidden * (len(check) + 4 * inputs.shape[1]),
+            f"{self.hidden:,} hidden units",
+        )
         network = MLPRegressor(
             hidden_layer_sizes=self.hidden,
             alpha=self.reg,
@@ -225,39 +304,75 @@ class NeuralSVD(SecondStage):
             learning_rate_init=self.learning_rate,
             random_state=np.random.RandomState(seed % 2**32),
         )
-        examples, layers = (inputs[learn], errors[learn], weights[learn].astype(np.float32)), []
+        examples, layers = (
+            (inputs[learn], errors[learn], weights[learn].astype(np.float32)),
+            [],
+        )
 
         def epochs() -> Iterator[Sweep]:
             for done in range(self.max_iter):
                 network.partial_fit(*examples)
-                yield Sweep(network, 0.0, may_stop=done >= min(_LEAST_STEPS * _BATCH / len(learn), _LEAST_EPOCHS))
+                yield Sweep(
+                    network,
+                    0.0,
+                    may_stop=done
+                    >= min(_LEAST_STEPS * _BATCH / len(learn), _LEAST_EPOCHS),
+                )
 
         def error(network: Any) -> float:
             outputs = network.predict(inputs[check]).astype(np.float64)
             weighted = weights[check] * outputs
-            trust = float(np.clip(weighted @ errors[check] / (weighted @ outputs or 1), 0, 1))
-            layers.append((copy.deepcopy(network.coefs_), copy.deepcopy(network.intercepts_), trust))
-            return math.sqrt(np.average((errors[check] - outputs) ** 2, weights=weights[check]))
+            trust = float(
+                np.clip(weighted @ errors[check] / (weighted @ outputs or 1), 0, 1)
+            )
+            layers.append(
+                (
+                    copy.deepcopy(network.coefs_),
+                    copy.deepcopy(network.intercepts_),
+                    trust,
+                )
+            )
+            return math.sqrt(
+                np.average((errors[check] - outputs) ** 2, weights=weights[check])
+            )
 
-        curve, converged = self._loop().validate(epochs(), error, _PATIENCE if self.tol else self.max_iter)
+        curve, converged = self._loop().validate(
+            epochs(), error, _PATIENCE if self.tol else self.max_iter
+        )
         fit.converged = fit.converged and converged
-        (first, second), (first_biases, second_biases), trust = layers[len(curve) - 1 if self.tol else -1]
-        return first, first_biases, size * trust * second[:, 0], size * trust * float(second_biases[0])
+        (first, second), (first_biases, second_biases), trust = layers[
+            len(curve) - 1 if self.tol else -1
+        ]
+        return (
+            first,
+            first_biases,
+            size * trust * second[:, 0],
+            size * trust * float(second_biases[0]),
+        )
 
 
 def _described(side: Factors, unit: float) -> np.ndarray:
     """Factors, bias and a constant, free of the data's units."""
     factors, biases = side.factors.astype(np.float64), side.biases.astype(np.float64)
-    return np.column_stack([factors / math.sqrt(unit), biases / unit, np.ones(len(side))])
+    return np.column_stack(
+        [factors / math.sqrt(unit), biases / unit, np.ones(len(side))]
+    )
 
 
 def _latent_vectors(state: LowRank, rank: int, unit: float) -> list[np.ndarray]:
-    """For each side, its bias and leading coordinates in the SVD of the factors' product; the first has variance 1."""
+    """For each side, its bias and leading coordinates in the SVD of the factors'
+    product; the first has variance 1.
+    """
     described = [_described(side, unit) for side in (state.users, state.items)]
-    (left, left_core), (right, right_core) = (np.linalg.qr(rows[:, : state.rank_]) for rows in described)
-    to_left, values, to_right = np.linalg.svd(left_core @ right_core.T, full_matrices=False)
+    (left, left_core), (right, right_core) = (
+        np.linalg.qr(rows[:, : state.rank_]) for rows in described
+    )
+    to_left, values, to_right = np.linalg.svd(
+        left_core @ right_core.T, full_matrices=False
+    )
     vectors = [left @ to_left[:, :rank], right @ to_right[:rank].T]
-    signs = np.sign(np.sum(vectors[1] ** 3, axis=0))  # an SVD's own signs can flip with rounding
+    # An SVD's own signs can flip with rounding.
+    signs = np.sign(np.sum(vectors[1] ** 3, axis=0))
     scales = signs * values[:rank] / max(values[0], 1e-3)
     return [
         np.column_stack([v * scales * math.sqrt(len(v)), rows[:, -2]])

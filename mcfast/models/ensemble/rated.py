@@ -17,7 +17,9 @@ from mcfast.scoring.scorer import Filter, Lists, Scorer, Update, Users
 
 @dataclass(eq=False)
 class RatedBlend(Scorer, saved_as="rated-blend"):
-    """Its scores are the predicted ratings. The blend orders its lists, and says what is alike."""
+    """Its scores are the predicted ratings. The blend orders its lists, and says what
+    is alike.
+    """
 
     blend: Scorer  # a `Blend` or, with features, a `DescribedBlend`
 
@@ -48,10 +50,18 @@ class RatedBlend(Scorer, saved_as="rated-blend"):
     def score_items(self, users: Users, n_jobs: int | None) -> np.ndarray:
         return self.values.score_items(users, n_jobs)
 
-    def score_pairs(self, users: Users, items: np.ndarray, times: np.ndarray | None, n_jobs: int | None) -> np.ndarray:
+    def score_pairs(
+        self,
+        users: Users,
+        items: np.ndarray,
+        times: np.ndarray | None,
+        n_jobs: int | None,
+    ) -> np.ndarray:
         return self.values.score_pairs(users, items, times, n_jobs)
 
-    def score_chosen(self, users: Users, items: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    def score_chosen(
+        self, users: Users, items: np.ndarray, n_jobs: int | None
+    ) -> np.ndarray:
         return self.values.score_chosen(users, items, n_jobs)
 
     def top_n(self, users: Users, n: int, skip: Filter, n_jobs: int | None) -> Lists:
@@ -64,7 +74,13 @@ class RatedBlend(Scorer, saved_as="rated-blend"):
         return self.blend.embedding(side, train)
 
     def similar(
-        self, side: str, asked: np.ndarray, n: int, skip: Filter, train: SparseRows | None, n_jobs: int | None
+        self,
+        side: str,
+        asked: np.ndarray,
+        n: int,
+        skip: Filter,
+        train: SparseRows | None,
+        n_jobs: int | None,
     ) -> Lists:
         return self.blend.similar(side, asked, n, skip, train, n_jobs)
 
@@ -76,9 +92,16 @@ class RatedBlend(Scorer, saved_as="rated-blend"):
         return type(self)(self.blend.with_described(side, features))
 
     def redescribed(
-        self, side: str, positions: np.ndarray, features: Matrix, train: SparseRows, n_jobs: int | None
+        self,
+        side: str,
+        positions: np.ndarray,
+        features: Matrix,
+        train: SparseRows,
+        n_jobs: int | None,
     ) -> Self:
-        return type(self)(self.blend.redescribed(side, positions, features, train, n_jobs))
+        return type(self)(
+            self.blend.redescribed(side, positions, features, train, n_jobs)
+        )
 
     def without_ratings(self) -> Self:
         return type(self)(self.blend.without_ratings())
@@ -87,4 +110,7 @@ class RatedBlend(Scorer, saved_as="rated-blend"):
         return type(self)(self.blend.without_users())
 
     def is_consistent(self) -> bool:
-        return isinstance(self.blend, Blend | DescribedBlend) and self.blend.values is not None
+        return (
+            isinstance(self.blend, Blend | DescribedBlend)
+            and self.blend.values is not None
+        )

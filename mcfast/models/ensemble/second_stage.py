@@ -18,7 +18,9 @@ from mcfast.solvers.loop import Fit
 
 @dataclass(eq=False)
 class SecondStageScorer(Scorer):
-    """The base supplies the model's factors and biases, and its similar users and items."""
+    """The base supplies the model's factors and biases, and its similar users and
+    items.
+    """
 
     base: FactorScorer
 
@@ -58,14 +60,24 @@ class SecondStage(Model):
         return as_model(self.base).has_biases
 
     def _fit_base(self, ratings: Ratings) -> Fit[FactorScorer]:
-        """A base that is given by name takes this model's threads, seed and verbosity."""
+        """A base that is given by name takes this model's threads, seed
+        and verbosity.
+        """
         base = as_model(self.base)
         if isinstance(self.base, str):
             shared = base.get_params().keys() & {"n_jobs", "random_state", "verbose"}
             base.set_params(**{name: getattr(self, name) for name in shared})
-        if base.get_params().get("link") == "auto":  # the second stage works on the factors' own scores
+        # The second stage works on the factors' own scores.
+        if base.get_params().get("link") == "auto":
             base.set_params(link="identity")
-        scorer = None if base.input_kind or type(base).__name__ == "Baseline" else base.fit(ratings).fitted.scorer
+        scorer = (
+            None
+            if base.input_kind or type(base).__name__ == "Baseline"
+            else base.fit(ratings).fitted.scorer
+        )
         if not (isinstance(scorer, FactorScorer) and scorer.is_linear):
-            raise ValueError(f"base must be a linear model of ratings with factors, which {type(base).__name__} is not")
+            raise ValueError(
+                "base must be a linear model of ratings with factors, which "
+                f"{type(base).__name__} is not"
+            )
         return Fit(scorer, base.history_.to_dict("records"), base.converged_)

@@ -20,16 +20,18 @@ from mcfast.solvers.ridge import RidgeScorer
 
 @dataclass(eq=False, repr=False)
 class Baseline(Model):
-    """The mean plus a bias for each user and item: the figure that any other model has to beat.
+    """The mean plus a bias for each user and item: the figure that any other model has
+    to beat.
 
-    It predicts ``mu + b_u + b_i``, where mu is the mean. With w each rating's weight, the biases are the exact
-    minimiser of ``sum w (A_ui - mu - b_u - b_i)^2 + reg (|b_u|^2 + |b_i|^2)``, found by conjugate gradients.
+    It predicts ``mu + b_u + b_i``, where mu is the mean. With w each rating's weight,
+    the biases are the exact minimiser of ``sum w (A_ui - mu - b_u - b_i)^2 + reg
+    (|b_u|^2 + |b_i|^2)``, found by conjugate gradients.
 
     Parameters
     ----------
     reg : float or "auto", default="auto"
-        The penalty, in ratings: a bias from `reg` ratings is shrunk by half. "auto" estimates one for users and one for
-        items from the spread of their means.
+        The penalty, in ratings: a bias from `reg` ratings is shrunk by half. "auto"
+        estimates one for users and one for items from the spread of their means.
     max_iter : int, default=500
         The most steps of conjugate gradients.
     tol : float, default=1e-7
@@ -39,7 +41,8 @@ class Baseline(Model):
     n_jobs : int or None, default=-1
         The number of threads; -1 is all cores. It never changes a result.
     verbose : bool or None, default=None
-        Whether to show a progress bar. None shows one on a terminal, once a fit has taken two seconds.
+        Whether to show a progress bar. None shows one on a terminal, once a fit has
+        taken two seconds.
 
     Attributes
     ----------
@@ -54,8 +57,8 @@ class Baseline(Model):
     user_ids_, item_ids_ : ndarray
         The sorted ids, in the order of the rows of the other arrays.
     scale_ : tuple of two floats or None
-        The range to which predictions are clipped: the `scale` of the ratings, or the ends of an even scale such as
-        stars.
+        The range to which predictions are clipped: the `scale` of the ratings, or the
+        ends of an even scale such as stars.
     history_ : DataFrame
         One row for each step, with the time and the relative residual (`change`).
     n_iter_ : int
@@ -65,12 +68,15 @@ class Baseline(Model):
 
     References
     ----------
-    Y. Koren, "Factorization Meets the Neighborhood: a Multifaceted Collaborative Filtering Model", KDD, 2008.
+    Y. Koren, "Factorization Meets the Neighborhood: a Multifaceted Collaborative
+    Filtering Model", KDD, 2008.
 
     Examples
     --------
     >>> import mcfast
-    >>> ratings = mcfast.Ratings(["ann", "ann", "bob"], ["Alien", "Brazil", "Alien"], [4.5, 3, 3.5])
+    >>> ratings = mcfast.Ratings(
+    ...     ["ann", "ann", "bob"], ["Alien", "Brazil", "Alien"], [4.5, 3, 3.5]
+    ... )
     >>> mcfast.Baseline(reg=0).fit(ratings).predict("bob", ["Alien", "Brazil"]).round(1)
     array([3.5, 2. ])
     """
@@ -91,9 +97,15 @@ class Baseline(Model):
         problem = Problem.standardized(ratings.by_user, True, self.dtype, self.n_jobs)
         system = BiasSystem(problem)
         biases = system.estimate(self.reg)
-        fit = self._loop().run(_sweeps(system, biases, LowRank.zeros(problem.shape, 0, self.dtype)))
+        fit = self._loop().run(
+            _sweeps(system, biases, LowRank.zeros(problem.shape, 0, self.dtype))
+        )
         state = fit.state.rescale(problem.unit, problem.offset)
-        return fit.of(RidgeScorer.extending(state, bias_reg_=(biases.user_penalty, biases.item_penalty)))
+        return fit.of(
+            RidgeScorer.extending(
+                state, bias_reg_=(biases.user_penalty, biases.item_penalty)
+            )
+        )
 
 
 def _sweeps(system: BiasSystem, biases: Biases, state: LowRank) -> Iterator[Sweep]:

@@ -23,8 +23,12 @@ _LEAST_EXCESS, _MOST_EXCESS = 1e-3, 1e12
 
 @blockwise(np.concatenate)
 def typical_counts(counts: SparseRows) -> np.ndarray:
-    """Each row's geometric mean, or 0 for an empty row. Fifty plays are many for one listener and few for another."""
-    means = counts.row_sums(np.log(counts.values, dtype=np.float64)) / np.maximum(counts.counts, 1)
+    """Each row's geometric mean, or 0 for an empty row. Fifty plays are many for one
+    listener and few for another.
+    """
+    means = counts.row_sums(np.log(counts.values, dtype=np.float64)) / np.maximum(
+        counts.counts, 1
+    )
     return np.exp(means) * (counts.counts > 0)
 
 
@@ -37,14 +41,23 @@ def excess_confidence(
     alpha: float,
     dtype: DTypeLike,
 ) -> SparseRows:
-    """The same entries, with c - 1 as their values. The typical counts are given for the side that holds the users."""
+    """The same entries, with c - 1 as their values. The typical counts are given for
+    the side that holds the users.
+    """
     values = counts.values
     if of_rows is not None:
         typical = of_rows.astype(values.dtype).repeat(counts.counts)
     else:
         assert of_columns is not None
-        typical = np.where(of_columns[counts.indices] > 0, of_columns[counts.indices], values)
+        typical = np.where(
+            of_columns[counts.indices] > 0, of_columns[counts.indices], values
+        )
     excess = alpha * CONFIDENCES[kind](values, typical)
     if not excess.max(initial=0) < _MOST_EXCESS:
-        raise ValueError(f'a confidence of {excess.max():.0e} is too large: lower alpha or use confidence="log"')
-    return counts.with_values(np.maximum(excess, _LEAST_EXCESS, out=excess).astype(dtype, copy=False))
+        raise ValueError(
+            f"a confidence of {excess.max():.0e} is too large: lower alpha or use "
+            'confidence="log"'
+        )
+    return counts.with_values(
+        np.maximum(excess, _LEAST_EXCESS, out=excess).astype(dtype, copy=False)
+    )

@@ -1,4 +1,6 @@
-"""Features as a few well-conditioned coordinates, in which a ridge regression is one matrix product."""
+"""Features as a few well-conditioned coordinates, in which a ridge regression is one
+matrix product.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +16,8 @@ from mcfast._parameters import Amount
 from mcfast.data.features import Matrix
 from mcfast.linalg.regression import gcv_penalty, principal_projection
 
-# A table of up to this many columns is worth curves and interactions. Embeddings and word counts are used as they are.
+# A table of up to this many columns is worth curves and interactions. Embeddings and
+# word counts are used as they are.
 _NARROW_COLUMNS = 128
 _STEPS, _KERNEL_DECAY, _LINEAR_SHARE = 16, 0.7, 0.3
 _LANDMARKS, _FEWEST_LANDMARKS, _KERNEL_CELLS = 768, 64, 30_000_000
@@ -24,7 +27,9 @@ _BLOCK_ROWS = 4096
 
 @dataclass
 class Nystroem:
-    """Features for the kernel exp(-distance in steps), which are followed by the columns themselves."""
+    """Features for the kernel exp(-distance in steps), which are followed by the
+    columns themselves.
+    """
 
     knots: list[Annotated[np.ndarray, "knots"]]
     landmarks: Annotated[np.ndarray, "marks, columns"]
@@ -35,7 +40,9 @@ class Nystroem:
 
 @dataclass
 class Lift:
-    """How to turn encoded features into those that the regressions use. With neither part, they stay as they are."""
+    """How to turn encoded features into those that the regressions use. With neither
+    part, they stay as they are.
+    """
 
     projection: Annotated[np.ndarray, "width, directions"] | None = None
     kernel: Nystroem | None = None
@@ -46,22 +53,36 @@ def _as_dense(matrix: Matrix) -> np.ndarray:
 
 
 def _in_steps(matrix: np.ndarray, knots: list[np.ndarray]) -> np.ndarray:
-    """Each column on the scale of its quantiles, so that a yes/no column spans one step and a year up to `_STEPS`."""
-    return np.column_stack([np.interp(x, at, np.arange(len(at))) for x, at in zip(matrix.T, knots, strict=True)])
+    """Each column on the scale of its quantiles, so that a yes/no column spans one step
+    and a year up to `_STEPS`.
+    """
+    return np.column_stack(
+        [
+            np.interp(x, at, np.arange(len(at)))
+            for x, at in zip(matrix.T, knots, strict=True)
+        ]
+    )
 
 
 def learn_lift(matrix: Matrix, rng: np.random.Generator) -> Lift:
     n, width = matrix.shape
     if width > _MOST_COORDINATES:
-        rank = int(np.clip(_PROJECTION_CELLS // width, _FEWEST_COORDINATES, _MOST_COORDINATES))
+        rank = int(
+            np.clip(_PROJECTION_CELLS // width, _FEWEST_COORDINATES, _MOST_COORDINATES)
+        )
         return Lift(projection=principal_projection(matrix, rank, rng))
     if not 0 < width <= _NARROW_COLUMNS:
         return Lift()
     sample = _as_dense(matrix[rng.permutation(n)[:10_000]]).astype(np.float64)
-    knots = [np.unique(np.quantile(x, np.linspace(0, 1, _STEPS + 1), method="nearest")) for x in sample.T]
+    knots = [
+        np.unique(np.quantile(x, np.linspace(0, 1, _STEPS + 1), method="nearest"))
+        for x in sample.T
+    ]
     steps = _in_steps(sample, knots)
     firsts = np.sort(np.unique(steps, axis=0, return_index=True)[1])
-    landmarks = steps[firsts[: np.clip(_KERNEL_CELLS // n, _FEWEST_LANDMARKS, _LANDMARKS)]]
+    landmarks = steps[
+        firsts[: np.clip(_KERNEL_CELLS // n, _FEWEST_LANDMARKS, _LANDMARKS)]
+    ]
     distances = cdist(landmarks, landmarks, "cityblock")
     decay = _KERNEL_DECAY / (distances.mean() or 1)
     spectrum, basis = np.linalg.eigh(np.exp(-decay * distances))
@@ -91,18 +112,30 @@ def lifted(matrix: Matrix, lift: Lift) -> np.ndarray:
 
 @dataclass
 class Coordinates:
-    """z = features @ weights + intercept, such that z Z' targets is the ridge prediction from training rows Z."""
+    """z = features @ weights + intercept, such that z Z' targets is the ridge
+    prediction from training rows Z.
+    """
 
     weights: np.ndarray
     intercept: np.ndarray
 
     @classmethod
     def learn(cls, features: np.ndarray, targets: np.ndarray | None) -> Coordinates:
-        """The penalty is the best for `targets` by generalised cross-validation, or with none the mean eigenvalue."""
+        """The penalty is the best for `targets` by generalised cross-validation, or
+        with none the mean eigenvalue.
+        """
         n, mean = len(features), features.mean(axis=0, dtype=np.float64)
-        centred_targets = np.zeros((n, 0)) if targets is None else targets - targets.mean(axis=0, dtype=np.float64)
-        gram, moments = np.zeros((len(mean), len(mean))), np.zeros((len(mean), centred_targets.shape[1]))
-        for start in range(0, n, _BLOCK_ROWS):  # which spares a float64 copy of all the features
+        centred_targets = (
+            np.zeros((n, 0))
+            if targets is None
+            else targets - targets.mean(axis=0, dtype=np.float64)
+        )
+        gram, moments = (
+            np.zeros((len(mean), len(mean))),
+            np.zeros((len(mean), centred_targets.shape[1])),
+        )
+        # Which spares a float64 copy of all the features.
+        for start in range(0, n, _BLOCK_ROWS):
             centred = features[start : start + _BLOCK_ROWS] - mean
             gram += centred.T @ centred
             moments += centred.T @ centred_targets[start : start + _BLOCK_ROWS]
@@ -112,9 +145,14 @@ class Coordinates:
         penalty = spectrum.mean() if kept.any() else 1.0
         if targets is not None and kept.any():
             squared_moments = np.sum((basis.T @ moments) ** 2, axis=1)
-            penalty = gcv_penalty(spectrum, squared_moments, np.vdot(centred_targets, centred_targets), n)
+            penalty = gcv_penalty(
+                spectrum, squared_moments, np.vdot(centred_targets, centred_targets), n
+            )
         weights = basis / np.sqrt(spectrum + penalty)
-        return cls(np.column_stack([weights, np.zeros(len(mean))]), np.append(-mean @ weights, n**-0.5))
+        return cls(
+            np.column_stack([weights, np.zeros(len(mean))]),
+            np.append(-mean @ weights, n**-0.5),
+        )
 
     def of(self, features: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
         coordinates = np.matmul(features, self.weights, dtype=dtype)

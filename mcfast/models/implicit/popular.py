@@ -20,12 +20,16 @@ from mcfast.solvers.loop import Fit
 
 
 def _votes(entries: SparseRows) -> np.ndarray:
-    return np.where(entries.values > 0, 1.0 if entries.weights is None else entries.weights, 0.0)
+    return np.where(
+        entries.values > 0, 1.0 if entries.weights is None else entries.weights, 0.0
+    )
 
 
 @dataclass(eq=False, kw_only=True)
 class PopularScorer(LowRank, saved_as="popular"):
-    """It has no update of its own: a new user changes every item's share, and a fit is one pass."""
+    """It has no update of its own: a new user changes every item's share, and a fit is
+    one pass.
+    """
 
     n_active_users_: Annotated[int, number(1, integer=True)]
 
@@ -37,9 +41,11 @@ class PopularScorer(LowRank, saved_as="popular"):
 
 @dataclass(eq=False, repr=False)
 class Popular(CountModel):
-    """Scores an item by the share of users who have it: the list that any other model of counts has to beat.
+    """Scores an item by the share of users who have it: the list that any other model
+    of counts has to beat.
 
-    The size of a count plays no part, so that one heavy user cannot lift an item. A row's weight is its vote's.
+    The size of a count plays no part, so that one heavy user cannot lift an item. A
+    row's weight is its vote's.
 
     Parameters
     ----------
@@ -58,7 +64,10 @@ class Popular(CountModel):
     Examples
     --------
     >>> import mcfast
-    >>> clicks = mcfast.Ratings([1, 1, 2, 2, 3, 3, 4, 4, 5], ["tea", "jam"] * 2 + ["oil", "salt"] * 2 + ["tea"])
+    >>> clicks = mcfast.Ratings(
+    ...     [1, 1, 2, 2, 3, 3, 4, 4, 5],
+    ...     ["tea", "jam"] * 2 + ["oil", "salt"] * 2 + ["tea"],
+    ... )
     >>> mcfast.Popular().fit(clicks).recommend(3, n=1)["item"].tolist()
     ['tea']
     """
@@ -70,7 +79,10 @@ class Popular(CountModel):
 
     def _solve(self, ratings: Ratings) -> Fit[PopularScorer]:
         n_active = int(np.count_nonzero(self._counts(ratings).counts))
-        shares = ratings.by_user.column_sums(_votes(ratings.by_user), n_jobs=self.n_jobs) / n_active
+        shares = (
+            ratings.by_user.column_sums(_votes(ratings.by_user), n_jobs=self.n_jobs)
+            / n_active
+        )
         state = LowRank.of(np.ones((ratings.n_users, 1)), shares[:, None], np.float32)
         state.users.unknown[0] = 1
         return Fit(PopularScorer.extending(state, n_active_users_=n_active))

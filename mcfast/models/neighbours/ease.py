@@ -24,12 +24,14 @@ from mcfast.solvers.problem import Problem
 
 # The NDCG is flat within a factor of two of the best penalty, so a coarse search does.
 _STEP, _MOST_STEPS = 2.5, 6
-_SEARCHED_ITEMS = 1500  # or a third of a larger catalogue: the most popular ones, which decide the lists
+# Or a third of a larger catalogue: the most popular ones, which decide the lists.
+_SEARCHED_ITEMS = 1500
 _COMPARED_ITEMS = 12_000  # about 10 s and 0.6 GB
 
 
 def _check_catalogue(n: int) -> None:
-    check_memory(6 * n * n, f"EASE's dense matrix of {n:,} x {n:,} items")  # half as much again is workspace
+    # Half as much again is workspace.
+    check_memory(6 * n * n, f"EASE's dense matrix of {n:,} x {n:,} items")
 
 
 def usual_reg(pattern: SparseRows) -> float:
@@ -56,12 +58,15 @@ class EASEScorer(ItemItem, saved_as="ease"):
 class EASE(CountModel):
     """A linear model of clicks that predicts each item from all the others.
 
-    With X the 0/1 matrix of who has what, it minimises ``|X - X B|^2 + reg |B|^2`` over the item-item matrices B with
-    a zero diagonal. With ``P = (X'X + reg I)^-1``, the solution is ``B = I - P / diag(P)``, column by column. A user's
-    scores are that user's row of X times B; somebody with no history gets each item's share of the users.
+    With X the 0/1 matrix of who has what, it minimises ``|X - X B|^2 + reg |B|^2`` over
+    the item-item matrices B with a zero diagonal. With ``P = (X'X + reg I)^-1``, the
+    solution is ``B = I - P / diag(P)``, column by column. A user's scores are that
+    user's row of X times B; somebody with no history gets each item's share of the
+    users.
 
-    B is dense, at 4 bytes for each pair of items, and `update` solves for it again. So this suits catalogues of up to
-    a few tens of thousands of items. One that would not fit in memory is refused at once.
+    B is dense, at 4 bytes for each pair of items, and `update` solves for it again. So
+    this suits catalogues of up to a few tens of thousands of items. One that would not
+    fit in memory is refused at once.
 
     Parameters
     ----------
@@ -87,12 +92,15 @@ class EASE(CountModel):
 
     References
     ----------
-    H. Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", The Web Conference, 2019.
+    H. Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", The Web Conference,
+    2019.
 
     Examples
     --------
     >>> import mcfast
-    >>> baskets = mcfast.Ratings([1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "salt"])
+    >>> baskets = mcfast.Ratings(
+    ...     [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "salt"]
+    ... )
     >>> mcfast.EASE(reg=1).fit(baskets).recommend_for(["tea"], n=1)
       item     score  rank
     0  jam  0.666667     1
@@ -117,19 +125,36 @@ class EASE(CountModel):
 
     def _solve(self, ratings: Ratings) -> Fit[EASEScorer]:
         pattern = as_pattern(self._counts(ratings))
-        reg, tried = self._search(pattern) if isinstance(self.reg, str) else (float(self.reg), {})
-        history = [{"reg": each, "validation_ndcg": ndcg} for each, ndcg in tried.items()]
+        reg, tried = (
+            self._search(pattern)
+            if isinstance(self.reg, str)
+            else (float(self.reg), {})
+        )
+        history = [
+            {"reg": each, "validation_ndcg": ndcg} for each, ndcg in tried.items()
+        ]
         return Fit(EASEScorer.solve(pattern, reg, self.n_jobs), history)
 
     def _search(self, pattern: SparseRows) -> tuple[float, dict[float, float]]:
-        """Return the best penalty and the NDCG of each that was tried, walking from a guess while the lists improve."""
+        """Return the best penalty and the NDCG of each that was tried, walking from a
+        guess while the lists improve.
+        """
         guess = usual_reg(pattern)
-        popular = np.argsort(-pattern.column_counts, kind="stable")[: max(_SEARCHED_ITEMS, pattern.n_columns // 3)]
+        popular = np.argsort(-pattern.column_counts, kind="stable")[
+            : max(_SEARCHED_ITEMS, pattern.n_columns // 3)
+        ]
         pattern = pattern.take_columns(np.sort(popular))
         problem = Problem(pattern, 0.0, 1.0, np.dtype(np.float32), self.n_jobs)
-        if (split := hold_out(problem, self.validation_fraction, draw_seed(self.random_state))) is None:
+        if (
+            split := hold_out(
+                problem, self.validation_fraction, draw_seed(self.random_state)
+            )
+        ) is None:
             return guess, {}
-        ndcg, train = held_out_ndcg(pattern).of(split.held_out, self.n_jobs), split.train.kept()
+        ndcg, train = (
+            held_out_ndcg(pattern).of(split.held_out, self.n_jobs),
+            split.train.kept(),
+        )
         tried = {guess: ndcg(EASEScorer.solve(train, guess, self.n_jobs))}
         best = guess
         for step in (1 / _STEP, _STEP):

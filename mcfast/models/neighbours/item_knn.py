@@ -18,13 +18,16 @@ from mcfast.solvers.loop import Fit
 class ItemKNN(CountModel):
     """Scores an item by how many users it shares with the items in a history.
 
-    Only who has what counts, and not how often. With d the number of pairs that a user or an item has, let G_aj be the
-    sum of ``d_u^-user_damping`` over the users who have both a and j. Having item a adds
-    ``G_aj / (d_a^item_damping d_j^target_damping)`` to the score of item j, if a is among the `n_neighbours` that add
-    most to it. The dampings (0, 0.5, 0.5) give the cosine. Somebody with no history gets each item's share of users.
+    Only who has what counts, and not how often. With d the number of pairs that a user
+    or an item has, let G_aj be the sum of ``d_u^-user_damping`` over the users who have
+    both a and j. Having item a adds
+    ``G_aj / (d_a^item_damping d_j^target_damping)`` to the score of item j, if a is
+    among the `n_neighbours` that add most to it. The dampings (0, 0.5, 0.5) give the
+    cosine. Somebody with no history gets each item's share of users.
 
-    Memory is linear in the items, and time in the pairs: where the longest histories would need more than 1,000 steps
-    a pair, each item's search reads a different sample of them.
+    Memory is linear in the items, and time in the pairs: where the longest histories
+    would need more than 1,000 steps a pair, each item's search reads a different sample
+    of them.
 
     Parameters
     ----------
@@ -48,12 +51,15 @@ class ItemKNN(CountModel):
 
     References
     ----------
-    M. Deshpande and G. Karypis, "Item-Based Top-N Recommendation Algorithms", ACM TOIS, 2004.
+    M. Deshpande and G. Karypis, "Item-Based Top-N Recommendation Algorithms", ACM TOIS,
+    2004.
 
     Examples
     --------
     >>> import mcfast
-    >>> baskets = mcfast.Ratings([1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "salt"])
+    >>> baskets = mcfast.Ratings(
+    ...     [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "salt"]
+    ... )
     >>> mcfast.ItemKNN().fit(baskets).recommend_for(["tea"], n=1).round(2)
       item  score  rank
     0  jam   0.84     1
@@ -81,6 +87,14 @@ class ItemKNN(CountModel):
     }
 
     def _solve(self, ratings: Ratings) -> Fit[NeighbourScorer]:
-        dampings = float(self.user_damping), float(self.item_damping), float(self.target_damping)
+        dampings = (
+            float(self.user_damping),
+            float(self.item_damping),
+            float(self.target_damping),
+        )
         recipe = Recipe(int(self.n_neighbours), *dampings)
-        return Fit(NeighbourScorer.learn(as_pattern(self._counts(ratings)), recipe, self.n_jobs))
+        return Fit(
+            NeighbourScorer.learn(
+                as_pattern(self._counts(ratings)), recipe, self.n_jobs
+            )
+        )

@@ -1,4 +1,6 @@
-"""SLIM: every item regressed on its nearest neighbours, with weights that are not negative."""
+"""SLIM: every item regressed on its nearest neighbours, with weights that are not
+negative.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +21,23 @@ _ITEM_DAMPING = 0.5  # the neighbours are those of the largest cosine
 
 @dataclass(eq=False, repr=False)
 class SLIM(CountModel):
-    """A sparse linear model of clicks that predicts each item from its nearest neighbours.
+    """A sparse linear model of clicks that predicts each item from its nearest
+    neighbours.
 
-    With X the 0/1 matrix of who has what, each item j gets the weights w >= 0 on its `n_neighbours` nearest items by
-    cosine that minimise
+    With X the 0/1 matrix of who has what, each item j gets the weights w >= 0 on its
+    `n_neighbours` nearest items by cosine that minimise
 
-        sum_u c_u (X_uj - X_u w)^2 / 2 + sum_a (reg + relative_reg n_a) w_a^2 / 2 + l1 sum_a w_a
+        sum_u c_u (X_uj - X_u w)^2 / 2 + sum_a (reg + relative_reg n_a) w_a^2 / 2
+        + l1 sum_a w_a
 
-    where c_u is the user's number of items to the power of -user_damping, and n_a is the sum of c_u over the users of
-    item a. With ``user_damping=0, relative_reg=0`` this is the paper's objective, in its variant with feature
-    selection. A user's scores are X_u w; somebody with no history gets each item's share of the users.
+    where c_u is the user's number of items to the power of -user_damping, and n_a is
+    the sum of c_u over the users of item a. With ``user_damping=0, relative_reg=0``
+    this is the paper's objective, in its variant with feature selection. A user's
+    scores are X_u w; somebody with no history gets each item's share of the users.
 
-    Memory is linear in the items, and time in the pairs. To keep that so, very long histories are sampled as in
-    `ItemKNN`, and in a large catalogue with very popular items the neighbours' overlaps come from a sample of users.
+    Memory is linear in the items, and time in the pairs. To keep that so, very long
+    histories are sampled as in `ItemKNN`, and in a large catalogue with very popular
+    items the neighbours' overlaps come from a sample of users.
 
     Parameters
     ----------
@@ -40,13 +46,15 @@ class SLIM(CountModel):
     l1 : float, default=0.0
         The penalty on the weights' sum, which sets more of them to zero.
     relative_reg : float, default=0.3
-        A further penalty on the squared weights, in proportion to the neighbour's popularity.
+        A further penalty on the squared weights, in proportion to the neighbour's
+        popularity.
     n_neighbours : int, default=200
         The most items that take part in an item's score.
     user_damping : float, default=0.5
         From 0 to 1, how much less a user with a long history counts.
     n_passes : int, default=20
-        The most passes of coordinate descent. An item stops sooner once its weights have settled.
+        The most passes of coordinate descent. An item stops sooner once its weights
+        have settled.
     n_jobs : int or None, default=-1
         The number of threads; -1 is all cores. It never changes a result.
 
@@ -59,12 +67,15 @@ class SLIM(CountModel):
 
     References
     ----------
-    X. Ning and G. Karypis, "SLIM: Sparse Linear Methods for Top-N Recommender Systems", ICDM, 2011.
+    X. Ning and G. Karypis, "SLIM: Sparse Linear Methods for Top-N Recommender Systems",
+    ICDM, 2011.
 
     Examples
     --------
     >>> import mcfast
-    >>> baskets = mcfast.Ratings([1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "salt"])
+    >>> baskets = mcfast.Ratings(
+    ...     [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "salt"]
+    ... )
     >>> mcfast.SLIM(reg=1).fit(baskets).recommend_for(["tea"], n=1).round(2)
       item  score  rank
     0  jam    0.5     1
@@ -96,6 +107,20 @@ class SLIM(CountModel):
     }
 
     def _solve(self, ratings: Ratings) -> Fit[NeighbourScorer]:
-        regression = Regression(float(self.reg), float(self.relative_reg), float(self.l1), int(self.n_passes))
-        recipe = Recipe(int(self.n_neighbours), float(self.user_damping), _ITEM_DAMPING, regression=regression)
-        return Fit(NeighbourScorer.learn(as_pattern(self._counts(ratings)), recipe, self.n_jobs))
+        regression = Regression(
+            float(self.reg),
+            float(self.relative_reg),
+            float(self.l1),
+            int(self.n_passes),
+        )
+        recipe = Recipe(
+            int(self.n_neighbours),
+            float(self.user_damping),
+            _ITEM_DAMPING,
+            regression=regression,
+        )
+        return Fit(
+            NeighbourScorer.learn(
+                as_pattern(self._counts(ratings)), recipe, self.n_jobs
+            )
+        )

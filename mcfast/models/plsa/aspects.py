@@ -1,4 +1,6 @@
-"""What the two aspect models share: each user is a mixture of classes, and one kernel makes their pass of EM."""
+"""What the two aspect models share: each user is a mixture of classes, and one kernel
+makes their pass of EM.
+"""
 
 from __future__ import annotations
 
@@ -14,26 +16,49 @@ from mcfast.data.cells import as_column
 from mcfast.data.sparse import SparseRows
 from mcfast.scoring.low_rank import LowRank
 
-# Each block of users has its own sums for every item, which must be cheap beside the block's entries. So a block
-# should have this many entries per item, and there are at most this many blocks.
+# Each block of users has its own sums for every item, which must be cheap beside the
+# block's entries. So a block should have this many entries per item, and there are at
+# most this many blocks.
 _BLOCK_ENTRIES_PER_ITEM, _MAX_BLOCKS = 64, 32
 
 
 class Pass:
-    """The E step over some entries, with room for the sums that the M step needs (see plsa.pyx)."""
+    """The E step over some entries, with room for the sums that the M step needs (see
+    plsa.pyx).
+    """
 
-    def __init__(self, entries: SparseRows, rank: int, *, gaussian: bool, for_items: bool, n_jobs: int | None) -> None:
+    def __init__(
+        self,
+        entries: SparseRows,
+        rank: int,
+        *,
+        gaussian: bool,
+        for_items: bool,
+        n_jobs: int | None,
+    ) -> None:
         self.entries, self.gaussian = entries, gaussian
-        affordable = len(entries) // (_BLOCK_ENTRIES_PER_ITEM * entries.n_columns) if for_items else _MAX_BLOCKS
+        affordable = (
+            len(entries) // (_BLOCK_ENTRIES_PER_ITEM * entries.n_columns)
+            if for_items
+            else _MAX_BLOCKS
+        )
         n_blocks = 2 ** int(np.log2(np.clip(affordable, 2, _MAX_BLOCKS)))
         self.log_likelihoods, self.sums = np.zeros(n_blocks), None
         if for_items:
             n_rows = entries.n_columns * (3 if gaussian else 1)
-            self.sums = padded_zeros(n_blocks * n_rows, rank, entries.values.dtype).reshape(n_blocks, n_rows, -1)
-        self.n_threads = min(n_blocks, threads(n_jobs, len(entries) * rank * (2 if gaussian else 0.5)))
+            self.sums = padded_zeros(
+                n_blocks * n_rows, rank, entries.values.dtype
+            ).reshape(n_blocks, n_rows, -1)
+        self.n_threads = min(
+            n_blocks, threads(n_jobs, len(entries) * rank * (2 if gaussian else 0.5))
+        )
 
-    def run(self, users: np.ndarray, items: np.ndarray, update_users: bool = True) -> float:
-        """Make one pass, and return the log-likelihood of the parameters as they were before it."""
+    def run(
+        self, users: np.ndarray, items: np.ndarray, update_users: bool = True
+    ) -> float:
+        """Make one pass, and return the log-likelihood of the parameters as they were
+        before it.
+        """
         entries = self.entries
         plsa.step(
             entries.indptr,
@@ -69,9 +94,15 @@ def temper(rows: np.ndarray, power: float) -> np.ndarray:
 class ClassMixture(Model):
     """For a model whose user factors are proportional to P(class | user)."""
 
-    search_space: ClassVar[dict[str, Any]] = {"tempering": (0.6, 1.0), "rank": 4, "reg": 3}
+    search_space: ClassVar[dict[str, Any]] = {
+        "tempering": (0.6, 1.0),
+        "rank": 4,
+        "reg": 3,
+    }
 
-    def class_probabilities(self, users: Any = None, *, unknown: str = "baseline") -> pd.DataFrame:
+    def class_probabilities(
+        self, users: Any = None, *, unknown: str = "baseline"
+    ) -> pd.DataFrame:
         """Give each user's mixture of classes, P(class | user).
 
         Parameters
@@ -79,7 +110,8 @@ class ClassMixture(Model):
         users : array-like or None, default=None
             The users' ids. None means all.
         unknown : {"baseline", "nan", "raise"}, default="baseline"
-            Whether a user whom the model has not met gets the average mixture, NaN or an error.
+            Whether a user whom the model has not met gets the average mixture, NaN or
+            an error.
 
         Returns
         -------
@@ -94,4 +126,8 @@ class ClassMixture(Model):
         normalize_rows(chances)
         if unknown == "nan":
             chances[positions < 0] = np.nan
-        return pd.DataFrame(chances, pd.Index(ids, name="user"), pd.RangeIndex(chances.shape[1], name="class"))
+        return pd.DataFrame(
+            chances,
+            pd.Index(ids, name="user"),
+            pd.RangeIndex(chances.shape[1], name="class"),
+        )

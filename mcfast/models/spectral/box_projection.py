@@ -1,4 +1,6 @@
-"""`BoxLowRank`'s second step: from a low-rank X to the best Y in the box, which is X plus two sparse parts."""
+"""`BoxLowRank`'s second step: from a low-rank X to the best Y in the box, which is X
+plus two sparse parts.
+"""
 
 from __future__ import annotations
 
@@ -33,10 +35,16 @@ class Projected:
 
     def beyond(self, before: Projected, momentum: float) -> Operator:
         """Y + momentum * (Y - the Y before)."""
-        moves = combine(1 + momentum, self.moves, -momentum, before.moves, self.pattern.n_jobs).values
+        moves = combine(
+            1 + momentum, self.moves, -momentum, before.moves, self.pattern.n_jobs
+        ).values
         left = np.hstack([(1 + momentum) * self.left, -momentum * before.left])
-        carried = self.pattern.operator(moves, left, np.hstack([self.right, before.right]))
-        return Sum(carried, Sum(self.clips.times(1 + momentum), before.clips.times(-momentum)))
+        carried = self.pattern.operator(
+            moves, left, np.hstack([self.right, before.right])
+        )
+        return Sum(
+            carried, Sum(self.clips.times(1 + momentum), before.clips.times(-momentum))
+        )
 
 
 class Projection:
@@ -51,7 +59,15 @@ class Projection:
         entries, n_jobs = self.pattern.entries, self.pattern.n_jobs
         moves, squares = residuals(replace(entries, weights=None), left, right, n_jobs)
         costs = np.empty(-(-len(entries) // _BLOCK))
-        bounds.draw(moves, entries.weights, reg, self.least, self.most, costs, threads(n_jobs, 4 * len(entries)))
+        bounds.draw(
+            moves,
+            entries.weights,
+            reg,
+            self.least,
+            self.most,
+            costs,
+            threads(n_jobs, 4 * len(entries)),
+        )
         outside = self.box.violations(left, right, entries, n_jobs=n_jobs)
         clips = np.clip(outside.values, *self.box.at(outside)) - outside.values
         value = float(costs.sum() + np.einsum("i,i", clips, clips, dtype=np.float64))

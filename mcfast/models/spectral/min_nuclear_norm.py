@@ -23,7 +23,8 @@ from mcfast.models.spectral.recovery import RecoveryModel, RecoveryScorer
 from mcfast.solvers.loop import Fit
 from mcfast.solvers.problem import Problem
 
-# The penalty moves by this ratio once the violations or the gradient are this many times the other.
+# The penalty moves by this ratio once the violations or the gradient are this many
+# times the other.
 _CONTINUATION, _IMBALANCE = 0.7, 3.0
 
 
@@ -36,44 +37,51 @@ class MinNuclearNormScorer(RecoveryScorer, saved_as="min-nuclear-norm"):
 class MinNuclearNorm(RecoveryModel):
     """The matrix of least nuclear norm that matches the entries.
 
-    It minimises ``|R|_*``, the sum of R's singular values, subject to ``|R_ui - A_ui| <= delta`` on the entries. This
-    is the convex relaxation of finding the lowest rank. The method is an augmented Lagrangian on the factored form
-    ``(|X|^2 + |Y|^2) / 2``: each step is one sweep of `SoftImpute` towards shifted values, and then an update of the
-    shift.
+    It minimises ``|R|_*``, the sum of R's singular values, subject to
+    ``|R_ui - A_ui| <= delta`` on the entries. This is the convex relaxation of finding
+    the lowest rank. The method is an augmented Lagrangian on the factored form
+    ``(|X|^2 + |Y|^2) / 2``: each step is one sweep of `SoftImpute` towards shifted
+    values, and then an update of the shift.
 
     It has no biases, and takes no weights other than 0 and 1.
 
     Parameters
     ----------
     delta : float or "auto", default="auto"
-        How far a fitted entry may be from its value, in the data's units; 0 is exact. "auto" is exact too, unless
-        held-out entries show that to be overfitting. It then stops where they are predicted best, and may work on what
-        `Baseline` leaves.
+        How far a fitted entry may be from its value, in the data's units; 0 is exact.
+        "auto" is exact too, unless held-out entries show that to be overfitting. It
+        then stops where they are predicted best, and may work on what `Baseline`
+        leaves.
     rank : int or None, default=None
         A cap on the rank.
     svd : {"auto", "arpack", "randomized", "full", "polar"}, default="auto"
-        How singular values are found, which changes the time and not the solution. "full" and "polar" form the dense
-        matrix. "auto" is "randomized", or "full" where that is cheaper.
+        How singular values are found, which changes the time and not the solution.
+        "full" and "polar" form the dense matrix. "auto" is "randomized", or "full"
+        where that is cheaper.
     max_iter : int, default=10000
         The most steps.
     tol : float, default=1e-5
-        The accuracy at which to stop. It bounds each entry's excess over `delta`, as a share of the values' root mean
-        square.
+        The accuracy at which to stop. It bounds each entry's excess over `delta`, as a
+        share of the values' root mean square.
     validation_fraction : float, default=0.1
         The share of the entries that ``delta="auto"`` holds out.
     dtype : {"float32", "float64"}, default="float64"
-        The precision of the factors and of an exact fit. On 50,000 noisy entries or more, steps may be in float32.
+        The precision of the factors and of an exact fit. On 50,000 noisy entries or
+        more, steps may be in float32.
     n_jobs : int or None, default=-1
         The number of threads; -1 is all cores. It never changes a result.
     random_state : int, Generator, RandomState or None, default=0
-        Seeds the choice of the held-out entries and the random vectors that singular vectors start from.
+        Seeds the choice of the held-out entries and the random vectors that singular
+        vectors start from.
     verbose : bool or None, default=None
-        Whether to show a progress bar. None shows one on a terminal, once a fit has taken two seconds.
+        Whether to show a progress bar. None shows one on a terminal, once a fit has
+        taken two seconds.
 
     Attributes
     ----------
-    user_factors_, item_factors_ : ndarray of shape (n_users, rank_) and (n_items, rank_)
-        Two factors whose product is R. A row or column with no entries has the average factors.
+    user_factors_, item_factors_ : ndarray of shape (n_users or n_items, rank_)
+        Two factors whose product is R. A row or column with no entries has the average
+        factors.
     rank_ : int
         The rank of R.
     objective_ : float
@@ -81,7 +89,8 @@ class MinNuclearNorm(RecoveryModel):
     residual_ : float
         ``|P(R - A)| / |P(A)|``.
     stopped_early_ : bool
-        Whether held-out entries showed the data to be noisy, so that the fit ended before it met `tol`.
+        Whether held-out entries showed the data to be noisy, so that the fit ended
+        before it met `tol`.
     fold_in_reg_ : tuple of two floats
         The ridge penalties with which new users and new items are folded in.
     user_ids_, item_ids_ : ndarray
@@ -97,11 +106,11 @@ class MinNuclearNorm(RecoveryModel):
 
     References
     ----------
-    E. J. Candes and B. Recht, "Exact Matrix Completion via Convex Optimization", Foundations of Computational
-    Mathematics, 2009.
+    E. J. Candes and B. Recht, "Exact Matrix Completion via Convex Optimization",
+    Foundations of Computational Mathematics, 2009.
 
-    B. Recht, M. Fazel and P. A. Parrilo, "Guaranteed Minimum-Rank Solutions of Linear Matrix Equations via Nuclear Norm
-    Minimization", SIAM Review, 2010.
+    B. Recht, M. Fazel and P. A. Parrilo, "Guaranteed Minimum-Rank Solutions of Linear
+    Matrix Equations via Nuclear Norm Minimization", SIAM Review, 2010.
 
     Examples
     --------
@@ -141,13 +150,26 @@ class MinNuclearNorm(RecoveryModel):
     def _solve(self, ratings: Ratings) -> Fit:
         fit = super()._solve(ratings)
         if not (fit.converged or fit.shortfall) and fit.state.rank_ == self.rank:
-            fit.shortfall = f"no matrix was found that matches the entries within the cap of rank={self.rank}"
-        # Empty rows and columns were given the average factors, which are no part of the minimum.
+            fit.shortfall = (
+                "no matrix was found that matches the entries within the cap of "
+                f"rank={self.rank}"
+            )
+        # Empty rows and columns were given the average factors, which are no part of
+        # the minimum.
         state, entries = fit.state, ratings.by_user
-        solution = product_svd(state.users.factors[entries.counts > 0], state.items.factors[entries.column_counts > 0])
-        return fit.of(MinNuclearNormScorer(**vars(state), objective_=float(solution.values.sum(dtype=np.float64))))
+        solution = product_svd(
+            state.users.factors[entries.counts > 0],
+            state.items.factors[entries.column_counts > 0],
+        )
+        return fit.of(
+            MinNuclearNormScorer(
+                **vars(state), objective_=float(solution.values.sum(dtype=np.float64))
+            )
+        )
 
-    def _iterates(self, problem: Problem, rank: int | None, seed: int, start: Iterate | None) -> Iterator[Iterate]:
+    def _iterates(
+        self, problem: Problem, rank: int | None, seed: int, start: Iterate | None
+    ) -> Iterator[Iterate]:
         objective = Objective(problem, None, seed)
         entries, norm = objective.entries, norm_of(objective.entries)
         typical = norm / math.sqrt(len(entries))
@@ -156,30 +178,55 @@ class MinNuclearNorm(RecoveryModel):
         shrink.suggest(objective.first.vector[:, None].astype(problem.dtype))
         point, reg = objective.origin(), _CONTINUATION * objective.first.bound or 1.0
         if start is not None and start.rank:
-            point, reg = Point(objective, product_svd(start.left, start.right), None), start.metrics["reg"]
+            point, reg = (
+                Point(objective, product_svd(start.left, start.right), None),
+                start.metrics["reg"],
+            )
         # The fitted values that the constraint allows, and reg times the multiplier.
         allowed, shift, next_change = entries.values, np.zeros_like(entries.values), 0
         for count in itertools.count(1):
             target = allowed + shift
             step = alternating_step(
-                point, reg, shrink, entries.with_values(target), objective.pattern.transpose(target)
+                point,
+                reg,
+                shrink,
+                entries.with_values(target),
+                objective.pattern.transpose(target),
             )
             point, before = step.point, allowed
             fitted = entries.values - point.errors
             if delta:
-                allowed = np.clip(fitted - shift, entries.values - delta, entries.values + delta)
+                allowed = np.clip(
+                    fitted - shift, entries.values - delta, entries.values + delta
+                )
             violation = allowed - fitted
             shift = shift + violation
             root_rank = math.sqrt(point.low_rank.rank or 1)
-            stationarity = relative_gradient(step, reg) + float(np.linalg.norm(allowed - before)) / (reg * root_rank)
-            # The nuclear norm's error is of second order in the gradient, but of first order in the violations.
+            stationarity = relative_gradient(step, reg) + float(
+                np.linalg.norm(allowed - before)
+            ) / (reg * root_rank)
+            # The nuclear norm's error is of second order in the gradient, but of first
+            # order in the violations.
             feasibility = float(np.abs(violation).max()) / typical
-            change = max(feasibility, stationarity / 30) if shrink.complete else max(feasibility, 1.0)
-            yield Iterate(*point.factors, math.sqrt(point.squares) / norm, change, {"reg": reg})
+            change = (
+                max(feasibility, stationarity / 30)
+                if shrink.complete
+                else max(feasibility, 1.0)
+            )
+            yield Iterate(
+                *point.factors, math.sqrt(point.squares) / norm, change, {"reg": reg}
+            )
 
-            # A smaller penalty pulls harder at the violations, and makes the sweeps slower.
+            # A smaller penalty pulls harder at the violations, and makes the sweeps
+            # slower.
             pull = float(np.linalg.norm(violation)) / (reg * root_rank)
-            if count >= next_change and max(pull, stationarity) > _IMBALANCE * min(pull, stationarity):
+            if count >= next_change and max(pull, stationarity) > _IMBALANCE * min(
+                pull, stationarity
+            ):
                 factor = _CONTINUATION if pull > stationarity else 1 / _CONTINUATION
                 if 1e-6 < reg * factor / (objective.first.bound or 1.0) < 1:
-                    reg, shift, next_change = reg * factor, shift * factor, count + 1 + count // 10
+                    reg, shift, next_change = (
+                        reg * factor,
+                        shift * factor,
+                        count + 1 + count // 10,
+                    )

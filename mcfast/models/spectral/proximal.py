@@ -1,4 +1,6 @@
-"""The proximal gradient methods: a step along the residual, and then the shrinkage step."""
+"""The proximal gradient methods: a step along the residual, and then the shrinkage
+step.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +21,29 @@ from mcfast.models.spectral.objective import Point, Step
 _FPC_STAGE_TOL = 0.02  # how closely FPC solves the problems before the last
 
 
-def proximal_steps(point: Point, reg: float, shrink: Shrinkage, lengths: Iterable[float]) -> Iterator[Step]:
-    """R = D_{d reg}(R + d E) for each d of `lengths`, taken as a share of 1 / the largest weight."""
+def proximal_steps(
+    point: Point, reg: float, shrink: Shrinkage, lengths: Iterable[float]
+) -> Iterator[Step]:
+    """R = D_{d reg}(R + d E) for each d of `lengths`, taken as a share of 1 / the
+    largest weight.
+    """
     objective, moved = point.objective, 0.0
     for share in lengths:
         length = share / objective.lipschitz
-        low_rank = shrink.track(objective.gradient_step(point, length), length * reg, patience=moved)
+        low_rank = shrink.track(
+            objective.gradient_step(point, length), length * reg, patience=moved
+        )
         moved = low_rank.distance(*point.factors, point.objective.n_jobs)
         point = objective.with_best_biases(Point(objective, low_rank, point.biases))
         yield Step(point, point.value(reg), moved / length)
 
 
 def _lengths(name: str, value: Any) -> None:
-    for length in value if isinstance(value, list | tuple | np.ndarray) and len(value) else [value]:
+    for length in (
+        value
+        if isinstance(value, list | tuple | np.ndarray) and len(value)
+        else [value]
+    ):
         check_number(name, length, 0, 2, strict=True)
 
 
@@ -39,33 +51,40 @@ def _lengths(name: str, value: Any) -> None:
 class PFBS(NuclearNormModel):
     """`SoftImpute`'s problem, solved by proximal forward-backward splitting.
 
-    It minimises ``1/2 |P(R - A)|^2 + reg |R|_*`` over the matrices R. A holds the values, P keeps the observed entries,
-    and the nuclear norm ``|R|_*`` is the sum of R's singular values, so the penalty favours a low rank. Weights
-    multiply the squared errors.
+    It minimises ``1/2 |P(R - A)|^2 + reg |R|_*`` over the matrices R. A holds the
+    values, P keeps the observed entries, and the nuclear norm ``|R|_*`` is the sum of
+    R's singular values, so the penalty favours a low rank. Weights multiply the squared
+    errors.
 
-    Each step is ``R = D_(d reg)(R + d P(A - R))``, where D_t replaces each singular value s by ``max(s - t, 0)``.
+    Each step is ``R = D_(d reg)(R + d P(A - R))``, where D_t replaces each singular
+    value s by ``max(s - t, 0)``.
 
     Parameters
     ----------
     reg : float or "auto", default="auto"
-        The weight of the nuclear norm, above 0 and in the data's units. "auto" lowers it step by step until the error
-        on held-out entries rises, and takes the best.
+        The weight of the nuclear norm, above 0 and in the data's units. "auto" lowers
+        it step by step until the error on held-out entries rises, and takes the best.
     step : float or sequence of float, default=1.9
-        The length d, above 0 and below 2. A list of lengths is taken in turn, over and over.
+        The length d, above 0 and below 2. A list of lengths is taken in turn, over and
+        over.
     rank : int or None, default=None
         A cap on the rank. With None the penalty alone decides the rank.
     biases : bool, default=True
-        Whether to fit the mean and a bias for each user and item beside R. A is then the values less those.
+        Whether to fit the mean and a bias for each user and item beside R. A is then
+        the values less those.
     bias_reg : float or "auto", default="auto"
-        The ridge penalty on the biases, in ratings. "auto" estimates it as `Baseline` does.
+        The ridge penalty on the biases, in ratings. "auto" estimates it as `Baseline`
+        does.
     svd : {"auto", "arpack", "randomized", "full", "polar"}, default="auto"
-        How singular values are found, which changes the time and not the solution. "full" and "polar" form the dense
-        matrix. "auto" is "randomized", or "full" where that is cheaper.
+        How singular values are found, which changes the time and not the solution.
+        "full" and "polar" form the dense matrix. "auto" is "randomized", or "full"
+        where that is cheaper.
     max_iter : int, default=5000
         The most steps.
     tol : float or "auto", default="auto"
-        The size of a step's fixed-point residual, relative to the penalty's gradient, at which to stop. 0 makes exactly
-        `max_iter` steps. "auto" is 1e-3, or 0.02 for ``reg="auto"`` on 50,000 entries or more.
+        The size of a step's fixed-point residual, relative to the penalty's gradient,
+        at which to stop. 0 makes exactly `max_iter` steps. "auto" is 1e-3, or 0.02 for
+        ``reg="auto"`` on 50,000 entries or more.
     gap : float or None, default=None
         A relative duality gap at which to stop instead.
     validation_fraction : float, default=0.1
@@ -77,13 +96,15 @@ class PFBS(NuclearNormModel):
     n_jobs : int or None, default=-1
         The number of threads; -1 is all cores. It never changes a result.
     random_state : int, Generator, RandomState or None, default=0
-        Seeds the choice of the held-out entries and the random vectors that singular vectors start from.
+        Seeds the choice of the held-out entries and the random vectors that singular
+        vectors start from.
     verbose : bool or None, default=None
-        Whether to show a progress bar. None shows one on a terminal, once a fit has taken two seconds.
+        Whether to show a progress bar. None shows one on a terminal, once a fit has
+        taken two seconds.
 
     Attributes
     ----------
-    user_factors_, item_factors_ : ndarray of shape (n_users, rank_) and (n_items, rank_)
+    user_factors_, item_factors_ : ndarray of shape (n_users or n_items, rank_)
         R's singular vectors, each times the root of its singular value.
     rank_ : int
         The rank of R.
@@ -106,8 +127,8 @@ class PFBS(NuclearNormModel):
     user_ids_, item_ids_ : ndarray
         The sorted ids, in the order of the rows of the other arrays.
     scale_ : tuple of two floats or None
-        The range to which predictions are clipped: the `scale` of the ratings or, with biases, the ends of an even
-        scale such as stars.
+        The range to which predictions are clipped: the `scale` of the ratings or, with
+        biases, the ends of an even scale such as stars.
     history_ : DataFrame
         One row for each step of the final fit, with the objective and the rank.
     n_iter_ : int
@@ -117,8 +138,8 @@ class PFBS(NuclearNormModel):
 
     References
     ----------
-    P. L. Combettes and V. R. Wajs, "Signal Recovery by Proximal Forward-Backward Splitting", Multiscale Modeling and
-    Simulation, 2005.
+    P. L. Combettes and V. R. Wajs, "Signal Recovery by Proximal Forward-Backward
+    Splitting", Multiscale Modeling and Simulation, 2005.
 
     Examples
     --------
@@ -126,7 +147,11 @@ class PFBS(NuclearNormModel):
     >>> import mcfast
     >>> rng = np.random.default_rng(0)
     >>> whole = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 30))
-    >>> observed = np.where(rng.random(whole.shape) < 0.6, whole + rng.normal(0, 0.1, whole.shape), np.nan)
+    >>> observed = np.where(
+    ...     rng.random(whole.shape) < 0.6,
+    ...     whole + rng.normal(0, 0.1, whole.shape),
+    ...     np.nan,
+    ... )
     >>> model = mcfast.PFBS(reg=2, biases=False).fit(observed)
     >>> model.rank_, round(model.objective_)
     (2, 126)
@@ -152,25 +177,28 @@ class PFBS(NuclearNormModel):
     _rules: ClassVar[dict[str, Rule]] = NuclearNormModel._rules | {"step": _lengths}
 
     def _steps(self, point: Point, reg: float, shrink: Shrinkage) -> Iterator[Step]:
-        return proximal_steps(point, reg, shrink, itertools.cycle(np.ravel(self.step).tolist()))
+        return proximal_steps(
+            point, reg, shrink, itertools.cycle(np.ravel(self.step).tolist())
+        )
 
 
 @dataclass(eq=False, repr=False)
 class FPC(NuclearNormModel):
     """`SoftImpute`'s problem, solved by fixed-point continuation.
 
-    It minimises ``1/2 |P(R - A)|^2 + reg |R|_*`` over the matrices R. A holds the values, P keeps the observed entries,
-    and the nuclear norm ``|R|_*`` is the sum of R's singular values, so the penalty favours a low rank. Weights
-    multiply the squared errors.
+    It minimises ``1/2 |P(R - A)|^2 + reg |R|_*`` over the matrices R. A holds the
+    values, P keeps the observed entries, and the nuclear norm ``|R|_*`` is the sum of
+    R's singular values, so the penalty favours a low rank. Weights multiply the squared
+    errors.
 
-    The step of `PFBS` runs until it nearly converges at each of a falling series of penalties, from ``eta |P(A)|_2``
-    down to `reg`.
+    The step of `PFBS` runs until it nearly converges at each of a falling series of
+    penalties, from ``eta |P(A)|_2`` down to `reg`.
 
     Parameters
     ----------
     reg : float or "auto", default="auto"
-        The weight of the nuclear norm, above 0 and in the data's units. "auto" lowers it step by step until the error
-        on held-out entries rises, and takes the best.
+        The weight of the nuclear norm, above 0 and in the data's units. "auto" lowers
+        it step by step until the error on held-out entries rises, and takes the best.
     step : float, default=1.9
         The step's length, above 0 and below 2.
     eta : float, default=0.25
@@ -178,17 +206,21 @@ class FPC(NuclearNormModel):
     rank : int or None, default=None
         A cap on the rank. With None the penalty alone decides the rank.
     biases : bool, default=True
-        Whether to fit the mean and a bias for each user and item beside R. A is then the values less those.
+        Whether to fit the mean and a bias for each user and item beside R. A is then
+        the values less those.
     bias_reg : float or "auto", default="auto"
-        The ridge penalty on the biases, in ratings. "auto" estimates it as `Baseline` does.
+        The ridge penalty on the biases, in ratings. "auto" estimates it as `Baseline`
+        does.
     svd : {"auto", "arpack", "randomized", "full", "polar"}, default="auto"
-        How singular values are found, which changes the time and not the solution. "full" and "polar" form the dense
-        matrix. "auto" is "randomized", or "full" where that is cheaper.
+        How singular values are found, which changes the time and not the solution.
+        "full" and "polar" form the dense matrix. "auto" is "randomized", or "full"
+        where that is cheaper.
     max_iter : int, default=5000
         The most steps.
     tol : float or "auto", default="auto"
-        The size of a step's fixed-point residual, relative to the penalty's gradient, at which to stop. 0 makes exactly
-        `max_iter` steps. "auto" is 1e-3, or 0.02 for ``reg="auto"`` on 50,000 entries or more.
+        The size of a step's fixed-point residual, relative to the penalty's gradient,
+        at which to stop. 0 makes exactly `max_iter` steps. "auto" is 1e-3, or 0.02 for
+        ``reg="auto"`` on 50,000 entries or more.
     gap : float or None, default=None
         A relative duality gap at which to stop instead.
     validation_fraction : float, default=0.1
@@ -200,13 +232,15 @@ class FPC(NuclearNormModel):
     n_jobs : int or None, default=-1
         The number of threads; -1 is all cores. It never changes a result.
     random_state : int, Generator, RandomState or None, default=0
-        Seeds the choice of the held-out entries and the random vectors that singular vectors start from.
+        Seeds the choice of the held-out entries and the random vectors that singular
+        vectors start from.
     verbose : bool or None, default=None
-        Whether to show a progress bar. None shows one on a terminal, once a fit has taken two seconds.
+        Whether to show a progress bar. None shows one on a terminal, once a fit has
+        taken two seconds.
 
     Attributes
     ----------
-    user_factors_, item_factors_ : ndarray of shape (n_users, rank_) and (n_items, rank_)
+    user_factors_, item_factors_ : ndarray of shape (n_users or n_items, rank_)
         R's singular vectors, each times the root of its singular value.
     rank_ : int
         The rank of R.
@@ -229,8 +263,8 @@ class FPC(NuclearNormModel):
     user_ids_, item_ids_ : ndarray
         The sorted ids, in the order of the rows of the other arrays.
     scale_ : tuple of two floats or None
-        The range to which predictions are clipped: the `scale` of the ratings or, with biases, the ends of an even
-        scale such as stars.
+        The range to which predictions are clipped: the `scale` of the ratings or, with
+        biases, the ends of an even scale such as stars.
     history_ : DataFrame
         One row for each step of the final fit, with the objective and the rank.
     n_iter_ : int
@@ -240,8 +274,8 @@ class FPC(NuclearNormModel):
 
     References
     ----------
-    S. Ma, D. Goldfarb and L. Chen, "Fixed Point and Bregman Iterative Methods for Matrix Rank Minimization",
-    Mathematical Programming, 2011.
+    S. Ma, D. Goldfarb and L. Chen, "Fixed Point and Bregman Iterative Methods for
+    Matrix Rank Minimization", Mathematical Programming, 2011.
 
     Examples
     --------
@@ -249,7 +283,11 @@ class FPC(NuclearNormModel):
     >>> import mcfast
     >>> rng = np.random.default_rng(0)
     >>> whole = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 30))
-    >>> observed = np.where(rng.random(whole.shape) < 0.6, whole + rng.normal(0, 0.1, whole.shape), np.nan)
+    >>> observed = np.where(
+    ...     rng.random(whole.shape) < 0.6,
+    ...     whole + rng.normal(0, 0.1, whole.shape),
+    ...     np.nan,
+    ... )
     >>> model = mcfast.FPC(reg=2, biases=False).fit(observed)
     >>> model.rank_, round(model.objective_)
     (2, 126)
@@ -282,8 +320,14 @@ class FPC(NuclearNormModel):
         stage = reg if point.low_rank.rank else point.objective.first.bound
         while True:
             stage = max(self.eta * stage, reg)
-            for step in proximal_steps(point, stage, shrink, itertools.repeat(self.step)):
+            for step in proximal_steps(
+                point, stage, shrink, itertools.repeat(self.step)
+            ):
                 point = step.point
                 yield step._replace(value=point.value(reg), final=stage == reg)
-                if stage > reg and shrink.complete and relative_gradient(step, stage) < _FPC_STAGE_TOL:
+                if (
+                    stage > reg
+                    and shrink.complete
+                    and relative_gradient(step, stage) < _FPC_STAGE_TOL
+                ):
                     break

@@ -18,10 +18,17 @@ DAY, START = 86_400, 1.7e9
 
 
 def episodes():
-    """Each user watches eight episodes of a ring of 200 in order. The times only number them."""
+    """Each user watches eight episodes of a ring of 200 in order. The times only number
+    them.
+    """
     users, steps = np.divmod(np.arange(8 * 900), 8)
     return pd.DataFrame(
-        {"user": users, "item": (np.random.default_rng(0).integers(200, size=900)[users] + steps) % 200, "time": steps}
+        {
+            "user": users,
+            "item": (np.random.default_rng(0).integers(200, size=900)[users] + steps)
+            % 200,
+            "time": steps,
+        }
     )
 
 
@@ -30,7 +37,13 @@ def seasons():
     rng = np.random.default_rng(0)
     day = rng.uniform(0, 100, 20_000)
     items = np.clip(np.rint(3 * day + rng.normal(0, 6, len(day))), 0, 300).astype(int)
-    return pd.DataFrame({"user": rng.integers(1000, size=len(day)), "item": items, "time": START + DAY * day})
+    return pd.DataFrame(
+        {
+            "user": rng.integers(1000, size=len(day)),
+            "item": items,
+            "time": START + DAY * day,
+        }
+    )
 
 
 def groceries():
@@ -42,15 +55,28 @@ def groceries():
         (users + 50 * rng.integers(2, size=len(users))) % 200,
         rng.integers(200, size=len(users)),
     )
-    return pd.DataFrame({"user": users, "item": items, "time": START + DAY * rng.integers(100, size=len(users))})
+    return pd.DataFrame(
+        {
+            "user": users,
+            "item": items,
+            "time": START + DAY * rng.integers(100, size=len(users)),
+        }
+    )
 
 
 def rated(frame):
     frame = frame.drop_duplicates(["user", "item"])
-    return frame.assign(rating=np.random.default_rng(0).choice([2, 3, 4, 4, 5], len(frame)))
+    return frame.assign(
+        rating=np.random.default_rng(0).choice([2, 3, 4, 4, 5], len(frame))
+    )
 
 
-DATA = {"episodes": episodes, "seasons": seasons, "groceries": groceries, "rated seasons": lambda: rated(seasons())}
+DATA = {
+    "episodes": episodes,
+    "seasons": seasons,
+    "groceries": groceries,
+    "rated seasons": lambda: rated(seasons()),
+}
 
 
 @cache
@@ -91,29 +117,43 @@ def test_staples_come_back_only_where_seen_items_may():
     again = model.recommend(n=2, exclude_seen=False)
     assert ((again["item"] - again["user"]) % 200).isin([0, 50]).mean() > 0.95
     assert model.recommend(n=5).merge(groceries(), on=["user", "item"]).empty
-    assert model.recommend_for([3, 7, 7, 120, 7, 7, 9], n=1, exclude_seen=False)["item"].tolist() == [7]
+    assert model.recommend_for([3, 7, 7, 120, 7, 7, 9], n=1, exclude_seen=False)[
+        "item"
+    ].tolist() == [7]
 
 
 def test_times_that_are_noise_change_nothing():
     frame = episodes()
     noise = START + np.random.default_rng(0).uniform(0, 100 * DAY, len(frame))
     assert_frame_equal(
-        mcfast.fit(frame.assign(time=noise)).recommend(), mcfast.fit(frame.drop(columns="time")).recommend()
+        mcfast.fit(frame.assign(time=noise)).recommend(),
+        mcfast.fit(frame.drop(columns="time")).recommend(),
     )
 
 
 def test_after_a_random_split_lists_fill_in_the_past():
     train, test = Ratings.from_frame(episodes()).split(0.2)
-    assert_array_equal(mcfast.fit(train).predict(test), mcfast.fit(Ratings(train.users, train.items)).predict(test))
+    assert_array_equal(
+        mcfast.fit(train).predict(test),
+        mcfast.fit(Ratings(train.users, train.items)).predict(test),
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("episodes", (False, False, True, False)), ("groceries", (True, False, False, True))],
+    [
+        ("episodes", (False, False, True, False)),
+        ("groceries", (True, False, False, True)),
+    ],
 )
 def test_the_plan_finds_what_the_times_hold(name, expected):
     plan = make_plan(Ratings.from_frame(DATA[name]()).events, 0)
-    assert (plan.by_calendar, plan.half_life is not None, plan.has_order, plan.has_repeats) == expected
+    assert (
+        plan.by_calendar,
+        plan.half_life is not None,
+        plan.has_order,
+        plan.has_repeats,
+    ) == expected
 
 
 @pytest.mark.parametrize("name", DATA)
@@ -122,10 +162,15 @@ def test_it_does_all_that_a_model_does(name, tmp_path, eager_threads):
     lists, history = model.recommend(n=5), {10: 4, 11: 5}
     assert_frame_equal(mcfast.fit(frame[::-1], n_jobs=3).recommend(n=5), lists)
     assert model.recommend(n=5, items=range(100), diversity=0.3)["item"].max() < 100
-    assert model.explain(3, lists["item"][15])["contribution"].sum() == pytest.approx(lists["score"][15], rel=1e-4)
+    assert model.explain(3, lists["item"][15])["contribution"].sum() == pytest.approx(
+        lists["score"][15], rel=1e-4
+    )
     model.save(path := tmp_path / "model")
     loaded = mcfast.load(path)
-    assert_frame_equal(loaded.recommend(n=5, exclude_seen=False), model.recommend(n=5, exclude_seen=False))
+    assert_frame_equal(
+        loaded.recommend(n=5, exclude_seen=False),
+        model.recommend(n=5, exclude_seen=False),
+    )
     new = frame[:2].assign(user=[5000, 3], item=[3, -7], time=frame["time"].max() + 1)
     assert len(loaded.update(new).recommend([5000, 3], n=5)) == 10
     for option in ("keep_ratings", "keep_users"):
@@ -136,7 +181,9 @@ def test_it_does_all_that_a_model_does(name, tmp_path, eager_threads):
 
 
 def test_visits_count_back_from_each_users_last_and_share_a_time():
-    events = Ratings([1, 1, 1, 1, 3, 3], [1, 2, 3, 4, 1, 2], time=[5, 9, 5, np.nan, 9, 20]).events
+    events = Ratings(
+        [1, 1, 1, 1, 3, 3], [1, 2, 3, 4, 1, 2], time=[5, 9, 5, np.nan, 9, 20]
+    ).events
     assert visits_ago(events).tolist() == [1, 0, 1, 2, 1, 0]
 
 
@@ -144,11 +191,19 @@ def test_transitions_are_the_damped_sums_over_windows():
     rng = np.random.default_rng(0)
     times = np.where(rng.random((30, 20)) < 0.5, rng.random((30, 20)), np.nan)
     events = SparseRows.from_dense(times)
-    events = SparseRows(events.indptr, events.indices, np.ones(len(events)), 20, times=events.values)
+    events = SparseRows(
+        events.indptr, events.indices, np.ones(len(events)), 20, times=events.values
+    )
     counts, ahead = events.column_counts, np.zeros((20, 20))
     for row in times:
         sequence = np.argsort(row)[: np.count_nonzero(~np.isnan(row))]
         for k in range(1, 8):
             ahead[sequence[:-k], sequence[k:]] += 0.6 ** (k - 1)
-    for found, expected in zip(transitions(events, 1), (ahead, ahead + ahead.T), strict=True):
-        assert_allclose(found.to_scipy().toarray(), expected * np.outer(counts**-0.5, counts**-0.25), rtol=1e-5)
+    for found, expected in zip(
+        transitions(events, 1), (ahead, ahead + ahead.T), strict=True
+    ):
+        assert_allclose(
+            found.to_scipy().toarray(),
+            expected * np.outer(counts**-0.5, counts**-0.25),
+            rtol=1e-5,
+        )

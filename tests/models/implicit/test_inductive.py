@@ -19,17 +19,27 @@ def features(n, form):
     groups, rng = np.arange(n) % 4, np.random.default_rng(n)
     return {
         "labels": pd.DataFrame({"group": [f"g{group}" for group in groups]}),
-        "one number": pd.DataFrame({"year": 1990 + 5 * groups + rng.random(n)}),  # no straight line tells them apart
-        "embedding": np.random.default_rng(0).standard_normal((4, 200))[groups] + rng.standard_normal((n, 200)),
-        "words": scipy.sparse.hstack([np.eye(4)[groups], scipy.sparse.random(n, 1500, 0.002, random_state=0)]).tocsr(),
+        # No straight line tells them apart.
+        "one number": pd.DataFrame({"year": 1990 + 5 * groups + rng.random(n)}),
+        "embedding": np.random.default_rng(0).standard_normal((4, 200))[groups]
+        + rng.standard_normal((n, 200)),
+        "words": scipy.sparse.hstack(
+            [np.eye(4)[groups], scipy.sparse.random(n, 1500, 0.002, random_state=0)]
+        ).tocsr(),
     }[form]
 
 
 @pytest.mark.parametrize("form", ["labels", "one number", "embedding", "words"])
 def test_users_and_items_with_features_alone_find_their_group(form):
-    model = mcfast.Inductive().fit(TRAIN, user_features=features(120, form), item_features=features(60, form))
+    model = mcfast.Inductive().fit(
+        TRAIN, user_features=features(120, form), item_features=features(60, form)
+    )
     scores = model.to_dense()
-    for users, first_item in ((range(100), 48), (range(100, 120), 0), (range(100, 120), 48)):
+    for users, first_item in (
+        (range(100), 48),
+        (range(100, 120), 0),
+        (range(100, 120), 48),
+    ):
         best = scores[users, first_item:].argmax(axis=1)
         assert np.mean(best % 4 == np.array(users) % 4) > 0.9
 
@@ -39,7 +49,11 @@ def test_features_given_later_serve_as_well_and_survive_saving(tmp_path):
     mcfast.Inductive().fit(TRAIN, item_features=table).save(tmp_path / "model")
     model = mcfast.load(tmp_path / "model")
     twin = table.loc[[57]].set_axis([1000])
-    assert_allclose(model.predict(range(100), 1000, item_features=twin), model.predict(range(100), 57), atol=1e-5)
+    assert_allclose(
+        model.predict(range(100), 1000, item_features=twin),
+        model.predict(range(100), 57),
+        atol=1e-5,
+    )
 
 
 def test_a_history_of_new_items_alone_is_enough():
@@ -49,23 +63,43 @@ def test_a_history_of_new_items_alone_is_enough():
 
 
 def test_without_features_it_is_implicit_als():
-    assert_array_equal(mcfast.Inductive().fit(TRAIN).to_dense(), mcfast.ImplicitALS().fit(TRAIN).to_dense())
+    assert_array_equal(
+        mcfast.Inductive().fit(TRAIN).to_dense(),
+        mcfast.ImplicitALS().fit(TRAIN).to_dense(),
+    )
 
 
 @pytest.mark.parametrize("sides", [("user",), ("item",), ("user", "item")])
 def test_the_full_boosting_step_minimises_the_loss_along_its_line(sides):
-    given = {f"{side}_features": features({"user": 100, "item": 48}[side], "labels") for side in sides}
-    options = {"rank": 2, "confidence": "linear", "alpha": 1, "balance": 0, "dtype": "float64"}
+    given = {
+        f"{side}_features": features({"user": 100, "item": 48}[side], "labels")
+        for side in sides
+    }
+    options = {
+        "rank": 2,
+        "confidence": "linear",
+        "alpha": 1,
+        "balance": 0,
+        "dtype": "float64",
+    }
     base = mcfast.ImplicitALS(**options).fit(TRAIN).to_dense()
     model = mcfast.Inductive(learning_rate=1, **options).fit(TRAIN, **given)
     counts, term = TRAIN.to_sparse().toarray(), model.to_dense() - base
-    losses = [np.sum((1 + counts) * ((counts > 0) - base - share * term) ** 2) for share in (0, 0.99, 1, 1.01)]
+    losses = [
+        np.sum((1 + counts) * ((counts > 0) - base - share * term) ** 2)
+        for share in (0, 0.99, 1, 1.01)
+    ]
     assert np.argmin(losses) == 2
     form = model.fitted.scorer
     folded = model.fitted.scorer.fold_in(TRAIN.by_user, "user", form.items, 1)
     assert folded.rows.shape == form.users.rows.shape
     if "user" not in sides:
-        assert np.corrcoef((folded.rows @ form.items.rows.T).ravel(), model.to_dense().ravel())[0, 1] > 0.95
+        assert (
+            np.corrcoef(
+                (folded.rows @ form.items.rows.T).ravel(), model.to_dense().ravel()
+            )[0, 1]
+            > 0.95
+        )
 
 
 def test_coordinates_give_a_ridge_regression_with_an_intercept():
@@ -82,8 +116,17 @@ def test_coordinates_give_a_ridge_regression_with_an_intercept():
 
 
 @pytest.mark.parametrize(
-    "table", [pd.DataFrame({"same": np.ones(48)}), pd.DataFrame({"title": list(map(str, range(48)))})]
+    "table",
+    [
+        pd.DataFrame({"same": np.ones(48)}),
+        pd.DataFrame({"title": list(map(str, range(48)))}),
+    ],
 )
 def test_features_that_say_nothing_do_no_harm(table):
     model = mcfast.Inductive().fit(TRAIN, item_features=table)
-    assert np.corrcoef(model.to_dense().ravel(), mcfast.ImplicitALS().fit(TRAIN).to_dense().ravel())[0, 1] > 0.98
+    assert (
+        np.corrcoef(
+            model.to_dense().ravel(), mcfast.ImplicitALS().fit(TRAIN).to_dense().ravel()
+        )[0, 1]
+        > 0.98
+    )

@@ -18,7 +18,10 @@ BOXES = {
     "numbers": {"lower": 1.5, "upper": 4.5},
     "one side": {"lower": None, "upper": 4},
     "by item": {"lower": RNG.uniform(1, 2, 90), "upper": 5},
-    "by cell": {"lower": RNG.uniform(1, 3, TABLE.shape), "upper": RNG.uniform(3, 5, TABLE.shape)},
+    "by cell": {
+        "lower": RNG.uniform(1, 3, TABLE.shape),
+        "upper": RNG.uniform(3, 5, TABLE.shape),
+    },
     "delta": {"lower": 1, "upper": 5, "delta": 0.1},
 }
 
@@ -36,7 +39,11 @@ def dense_limits(lower, upper, delta=np.inf):
 def dense_version(rank, reg, steps, limits):
     user_means = np.nanmean(TABLE, axis=1, keepdims=True)
     answer = np.clip(
-        user_means + truncated(np.where(SEEN, TABLE, np.nanmean(TABLE, axis=0)) - user_means, rank), *limits
+        user_means
+        + truncated(
+            np.where(SEEN, TABLE, np.nanmean(TABLE, axis=0)) - user_means, rank
+        ),
+        *limits,
     )
     for _ in range(steps):
         low = truncated(answer, rank)
@@ -49,10 +56,14 @@ def dense_version(rank, reg, steps, limits):
 def test_matches_a_dense_version(box, svd):
     limits = dense_limits(**BOXES[box])
     expected, objective = dense_version(4, 2.0, 12, limits)
-    model = BoxLowRank(4, reg=2.0, init="imputed", svd=svd, max_iter=12, tol=0, **BOXES[box]).fit(TABLE)
+    model = BoxLowRank(
+        4, reg=2.0, init="imputed", svd=svd, max_iter=12, tol=0, **BOXES[box]
+    ).fit(TABLE)
     found = model.to_dense()
     assert_allclose(found, expected, atol=2e-2 if svd == "randomized" else 1e-6)
-    assert model.objective_ == pytest.approx(objective, rel=1e-3 if svd == "randomized" else 1e-8)
+    assert model.objective_ == pytest.approx(
+        objective, rel=1e-3 if svd == "randomized" else 1e-8
+    )
     assert_allclose(model.predict(CELLS), found.ravel(), atol=1e-12)
     assert (found >= limits[0]).all() and (found <= limits[1]).all()
     lists = model.recommend(n=90, exclude_seen=False)
@@ -62,14 +73,24 @@ def test_matches_a_dense_version(box, svd):
 def test_weights_scale_the_pull_of_each_entry():
     doubled = Ratings(*np.nonzero(SEEN), TABLE[SEEN], weight=np.full(SEEN.sum(), 2.0))
     options = {"rank": 3, "max_iter": 5, "tol": 0}
-    assert_allclose(BoxLowRank(**options).fit(doubled).to_dense(), BoxLowRank(reg=2, **options).fit(TABLE).to_dense())
+    assert_allclose(
+        BoxLowRank(**options).fit(doubled).to_dense(),
+        BoxLowRank(reg=2, **options).fit(TABLE).to_dense(),
+    )
 
 
-@pytest.mark.parametrize("init", ["baseline", "imputed", "perturbed", "lowrank", "random"])
+@pytest.mark.parametrize(
+    "init", ["baseline", "imputed", "perturbed", "lowrank", "random"]
+)
 def test_the_objective_never_rises(init):
-    first, second = (BoxLowRank(8, init=init, max_iter=60, tol=0, random_state=seed).fit(TABLE) for seed in (0, 1))
+    first, second = (
+        BoxLowRank(8, init=init, max_iter=60, tol=0, random_state=seed).fit(TABLE)
+        for seed in (0, 1)
+    )
     assert (np.diff(first.history_["objective"]) <= 0).all()
-    assert (first.objective_ == pytest.approx(second.objective_, rel=1e-3)) == (init in ("baseline", "imputed"))
+    assert (first.objective_ == pytest.approx(second.objective_, rel=1e-3)) == (
+        init in ("baseline", "imputed")
+    )
 
 
 @pytest.mark.parametrize("init", ["imputed", "random"])
@@ -112,10 +133,14 @@ def test_impossible_boxes(options, message):
 
 def test_bounds_follow_their_cells_through_an_update():
     rows, columns = np.nonzero(SEEN)
-    model = BoxLowRank(3, max_iter=3, tol=0, **BOXES["by cell"]).fit(Ratings(2 * rows, 2 * columns, TABLE[SEEN]))
+    model = BoxLowRank(3, max_iter=3, tol=0, **BOXES["by cell"]).fit(
+        Ratings(2 * rows, 2 * columns, TABLE[SEEN])
+    )
     found = model.update(Ratings([1, 1, 4], [0, 3, 3], [5.0, 1.0, 2.0])).to_dense()
     old = found[np.ix_(model.user_ids_ % 2 == 0, model.item_ids_ % 2 == 0)]
-    assert (old >= BOXES["by cell"]["lower"]).all() and (old <= BOXES["by cell"]["upper"]).all()
+    assert (old >= BOXES["by cell"]["lower"]).all() and (
+        old <= BOXES["by cell"]["upper"]
+    ).all()
     model = BoxLowRank(3, max_iter=3, tol=0, **BOXES["delta"]).fit(TABLE)
     with pytest.raises(ValueError, match="the value 7 is more than delta"):
         model.update(Ratings([0], [0], [7.0]))
@@ -126,13 +151,21 @@ def test_labelled_bounds_in_another_order_are_refused():
     ratings = mcfast.Ratings.from_matrix(frame)
     with pytest.raises(ValueError, match="labels of lower"):
         mcfast.BoxLowRank(1, lower=frame.min()).fit(ratings)
-    assert mcfast.BoxLowRank(1, lower=frame.min().sort_index()).fit(ratings).predict(1, "a") >= 20
+    assert (
+        mcfast.BoxLowRank(1, lower=frame.min().sort_index())
+        .fit(ratings)
+        .predict(1, "a")
+        >= 20
+    )
 
 
 def test_momentum_reaches_the_same_objective_sooner():
     table = low_rank((120, 100), 3, 0.2)[1]
     carried, plain = (
-        BoxLowRank(3, lower=-2, upper=2, validation_fraction=share).fit(table.clip(-2, 2)) for share in (0.1, 0)
+        BoxLowRank(3, lower=-2, upper=2, validation_fraction=share).fit(
+            table.clip(-2, 2)
+        )
+        for share in (0.1, 0)
     )
     assert carried.n_iter_ < 0.7 * plain.n_iter_
     assert carried.objective_ == pytest.approx(plain.objective_, rel=0.05)

@@ -1,4 +1,6 @@
-"""The five solvers of the nuclear-norm problem, against CVXPY and the problem's optimality conditions."""
+"""The five solvers of the nuclear-norm problem, against CVXPY and the problem's
+optimality conditions.
+"""
 
 from functools import cache
 
@@ -13,7 +15,14 @@ import mcfast
 from mcfast import ADMM, PFBS, Ratings, SoftImpute
 from mcfast.data.synthetic import low_rank_sample
 
-SOLVERS = [("SoftImpute", {}), ("SoftImpute", {"solver": "svd"}), ("PFBS", {}), ("APG", {}), ("FPC", {}), ("ADMM", {})]
+SOLVERS = [
+    ("SoftImpute", {}),
+    ("SoftImpute", {"solver": "svd"}),
+    ("PFBS", {}),
+    ("APG", {}),
+    ("FPC", {}),
+    ("ADMM", {}),
+]
 every_solver = pytest.mark.parametrize(("name", "options"), SOLVERS)
 REG, BIAS_REG = 1.0, 2.0
 TABLE = low_rank((14, 11), 3, 0.6, noise=0.2)[1]
@@ -23,7 +32,12 @@ WEIGHTS = np.random.default_rng(1).choice([0, 0.5, 1, 3], TABLE.shape) * SEEN
 
 def loss(matrix, table, weights=None):
     weights = ~np.isnan(table) if weights is None else weights
-    return cp.sum_squares(cp.multiply(np.sqrt(1.0 * weights), matrix - np.nan_to_num(table))) / 2
+    return (
+        cp.sum_squares(
+            cp.multiply(np.sqrt(1.0 * weights), matrix - np.nan_to_num(table))
+        )
+        / 2
+    )
 
 
 def minimum(objective, constraints=()):
@@ -37,22 +51,37 @@ def optimum(biased, weighted):
         return minimum(loss(matrix, TABLE, weights) + REG * cp.normNuc(matrix))
     users, items = cp.Variable((TABLE.shape[0], 1)), cp.Variable((1, TABLE.shape[1]))
     whole = matrix + users @ np.ones(items.shape) + np.ones(users.shape) @ items
-    penalty = REG * cp.normNuc(matrix) + BIAS_REG * (cp.sum_squares(users) + cp.sum_squares(items)) / 2
-    return minimum(loss(whole, TABLE - np.average(TABLE[SEEN], weights=weights[SEEN]), weights) + penalty)
+    penalty = (
+        REG * cp.normNuc(matrix)
+        + BIAS_REG * (cp.sum_squares(users) + cp.sum_squares(items)) / 2
+    )
+    return minimum(
+        loss(whole, TABLE - np.average(TABLE[SEEN], weights=weights[SEEN]), weights)
+        + penalty
+    )
 
 
 @every_solver
 @pytest.mark.parametrize("biased", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_agrees_with_cvxpy_and_the_gap_is_a_bound(name, options, biased, weighted):
-    ratings = Ratings(*np.nonzero(SEEN), TABLE[SEEN], weight=WEIGHTS[SEEN] if weighted else None)
+    ratings = Ratings(
+        *np.nonzero(SEEN), TABLE[SEEN], weight=WEIGHTS[SEEN] if weighted else None
+    )
     options = options | {"reg": REG, "biases": biased, "bias_reg": BIAS_REG}
-    model, best = mcfast.fit(ratings, name, gap=1e-7, **options), optimum(biased, weighted)
+    model, best = (
+        mcfast.fit(ratings, name, gap=1e-7, **options),
+        optimum(biased, weighted),
+    )
     assert model.gap_ <= 1e-7
     assert model.objective_ == pytest.approx(best, rel=1e-6)
     for steps in (1, 4, 12):
         early = mcfast.fit(ratings, name, max_iter=steps, tol=0, **options)
-        assert early.objective_ * (1 - early.gap_) <= best * (1 + 1e-8) <= early.objective_ * (1 + 2e-8)
+        assert (
+            early.objective_ * (1 - early.gap_)
+            <= best * (1 + 1e-8)
+            <= early.objective_ * (1 + 2e-8)
+        )
 
 
 @every_solver
@@ -61,10 +90,14 @@ def test_every_svd_reaches_the_fixed_point(name, options, svd):
     table = low_rank((44, 30), 9, 0.7, noise=0.2)[1]
     model = mcfast.fit(table, name, reg=2.5, biases=False, svd=svd, tol=1e-6, **options)
     found = model.to_dense()
-    left, values, right = np.linalg.svd(np.where(np.isnan(table), found, table), full_matrices=False)
+    left, values, right = np.linalg.svd(
+        np.where(np.isnan(table), found, table), full_matrices=False
+    )
     assert_allclose(left * np.maximum(values - 2.5, 0) @ right, found, atol=1e-5)
     assert model.rank_ == np.count_nonzero(values > 2.5) > 8
-    assert model.objective_ == pytest.approx(np.nansum((found - table) ** 2) / 2 + 2.5 * np.linalg.norm(found, "nuc"))
+    assert model.objective_ == pytest.approx(
+        np.nansum((found - table) ** 2) / 2 + 2.5 * np.linalg.norm(found, "nuc")
+    )
 
 
 @pytest.mark.parametrize("svd", ["auto", "randomized"])
@@ -92,7 +125,9 @@ def test_positive_semi_definite(svd):
     rng = np.random.default_rng(0)
     factors = rng.standard_normal((12, 3))
     table = np.where(
-        rng.random((12, 12)) < 0.6, factors * [1, 1, -1] @ factors.T + rng.normal(0, 0.2, (12, 12)), np.nan
+        rng.random((12, 12)) < 0.6,
+        factors * [1, 1, -1] @ factors.T + rng.normal(0, 0.2, (12, 12)),
+        np.nan,
     )
     matrix = cp.Variable((12, 12), PSD=True)
     best = minimum(loss(matrix, table) + REG * cp.trace(matrix))
@@ -133,7 +168,9 @@ def test_a_cap_that_binds_is_named(name, options):
 def test_a_value_just_above_the_penalty_is_found(name, options):
     table = np.random.default_rng(0).standard_normal((200, 150))
     values = np.linalg.svd(table, compute_uv=False)
-    model = mcfast.fit(table, name, reg=0.98 * values[0], biases=False, tol=1e-5, **options)
+    model = mcfast.fit(
+        table, name, reg=0.98 * values[0], biases=False, tol=1e-5, **options
+    )
     assert model.rank_ == np.count_nonzero(values > 0.98 * values[0])
 
 
@@ -150,7 +187,9 @@ def test_the_path_matches_cold_fits_and_auto_picks_near_its_best():
     train, test = stars().split(0.2)
     models = list(SoftImpute().path(train))
     assert [model.rank_ for model in models] == sorted(model.rank_ for model in models)
-    assert models[5].objective_ == pytest.approx(SoftImpute(models[5].reg_).fit(train).objective_, rel=1e-4)
+    assert models[5].objective_ == pytest.approx(
+        SoftImpute(models[5].reg_).fit(train).objective_, rel=1e-4
+    )
     auto = SoftImpute().fit(train)
     assert auto.score(test) > max(model.score(test) for model in models) - 0.01
     assert auto.path_["reg"].min() < auto.reg_ < auto.path_["reg"].max()
@@ -168,5 +207,7 @@ def test_a_path_that_cannot_match_the_mean_is_left():
     rng = np.random.default_rng(0)
     cells = np.unique(rng.integers(0, 1500, (4000, 2)), axis=0)
     with pytest.warns(ConvergenceWarning, match="as well as their mean"):
-        model = SoftImpute(biases=False).fit(Ratings(*cells.T, rng.normal(7, 1, len(cells))))
+        model = SoftImpute(biases=False).fit(
+            Ratings(*cells.T, rng.normal(7, 1, len(cells)))
+        )
     assert model.path_["validation_rmse"].is_monotonic_decreasing

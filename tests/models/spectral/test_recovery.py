@@ -1,4 +1,6 @@
-"""SVT, LMaFit, MinNuclearNorm and MinRank: exact where the data is, and not overfitted where it is noisy."""
+"""SVT, LMaFit, MinNuclearNorm and MinRank: exact where the data is, and not overfitted
+where it is noisy.
+"""
 
 from types import SimpleNamespace
 
@@ -18,7 +20,9 @@ from mcfast.models.spectral import iterate
 from mcfast.models.spectral.early_stopping import Replay, ValidationRun
 from mcfast.models.spectral.iterate import Iterate
 
-every_method = pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank"])
+every_method = pytest.mark.parametrize(
+    "name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank"]
+)
 SMALL = low_rank((12, 10), 2, 0.6, noise=0.2)[1]
 SEEN = ~np.isnan(SMALL)
 
@@ -28,7 +32,9 @@ def error(sample, model):
 
 
 @every_method
-@pytest.mark.parametrize(("shape", "rank"), [((150, 200), 4), ((60, 40), 1), ((70, 50), 3)])
+@pytest.mark.parametrize(
+    ("shape", "rank"), [((150, 200), 4), ((60, 40), 1), ((70, 50), 3)]
+)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_recovers_a_matrix_and_its_rank(name, shape, rank, dtype):
     sample = low_rank_sample(shape, rank, density=0.5)
@@ -42,7 +48,9 @@ def test_recovers_a_matrix_and_its_rank(name, shape, rank, dtype):
 def test_new_rows_of_an_exact_matrix_are_completed(name):
     whole, table = low_rank((90, 60), 3)
     model = mcfast.fit(table[:80], name)
-    new = model.fitted.scorer.fold_in(Ratings.from_matrix(table[80:]).by_user, "user", model.fitted.scorer.items, 1)
+    new = model.fitted.scorer.fold_in(
+        Ratings.from_matrix(table[80:]).by_user, "user", model.fitted.scorer.items, 1
+    )
     assert_allclose(model.fitted.scorer.score_rows(new), whole[80:], atol=0.01)
 
 
@@ -107,7 +115,11 @@ def test_the_first_row_of_the_papers_table():
 def test_lmafit_ends_at_a_stationary_point_of_its_rank():
     model = LMaFit(2, tol=1e-12).fit(SMALL)
     errors = np.nan_to_num(SMALL - model.to_dense())
-    assert np.abs(errors @ model.item_factors_).max() < 1e-4 > np.abs(errors.T @ model.user_factors_).max()
+    assert (
+        np.abs(errors @ model.item_factors_).max()
+        < 1e-4
+        > np.abs(errors.T @ model.user_factors_).max()
+    )
     assert (np.diff(model.history_["residual"]) <= 1e-15).all()
 
 
@@ -122,10 +134,14 @@ def test_lmafit_grows_a_rank_that_starts_too_low():
 @pytest.mark.parametrize("svd", ["auto", "randomized"])
 def test_min_nuclear_norm_agrees_with_cvxpy(delta, svd):
     matrix = cp.Variable(SMALL.shape)
-    problem = cp.Problem(cp.Minimize(cp.normNuc(matrix)), [cp.abs(matrix[SEEN] - SMALL[SEEN]) <= delta])
+    problem = cp.Problem(
+        cp.Minimize(cp.normNuc(matrix)), [cp.abs(matrix[SEEN] - SMALL[SEEN]) <= delta]
+    )
     model = MinNuclearNorm(delta, svd=svd).fit(SMALL)
     found = model.to_dense()
-    assert model.objective_ == pytest.approx(problem.solve(cp.CLARABEL), rel=1e-4, abs=1e-6)
+    assert model.objective_ == pytest.approx(
+        problem.solve(cp.CLARABEL), rel=1e-4, abs=1e-6
+    )
     assert model.objective_ == pytest.approx(np.linalg.norm(found, "nuc"))
     assert np.nanmax(np.abs(found - SMALL)) <= delta + 2e-5
 
@@ -137,7 +153,9 @@ def test_min_nuclear_norm_names_a_cap_that_is_too_low():
 
 @pytest.mark.parametrize(("oversampling", "condition"), [(1.5, 10), (1.6, 1e5)])
 def test_min_rank_near_the_least_number_of_entries(oversampling, condition):
-    sample = low_rank_sample((1000, 1000), 5, oversampling=oversampling, condition=condition)
+    sample = low_rank_sample(
+        (1000, 1000), 5, oversampling=oversampling, condition=condition
+    )
     model = MinRank().fit(sample.observed)
     assert model.rank_ == 5
     assert error(sample, model) < 1e-4
@@ -154,14 +172,20 @@ def sparse_split():
     return Ratings.from_matrix(very_sparse_stars((1500, 1500), 5000, skew=2)).split(0.2)
 
 
-@pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"])
+@pytest.mark.parametrize(
+    "name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"]
+)
 @pytest.mark.parametrize("options", [{}, {"rank": 1}, {"rank": 3}])
 def test_very_sparse_ratings_are_predicted_as_well_as_by_biases(name, options):
     train, test = sparse_split()
     model = mcfast.fit(train, name, **options)
-    assert model.score(test, unknown="baseline") > 1.03 * mcfast.Baseline().fit(train).score(test, unknown="baseline")
+    assert model.score(test, unknown="baseline") > 1.03 * mcfast.Baseline().fit(
+        train
+    ).score(test, unknown="baseline")
     assert model.rank_ <= options.get("rank", 12)
-    assert name == "BoxLowRank" or np.allclose(model.to_dense(), model.user_factors_ @ model.item_factors_.T)
+    assert name == "BoxLowRank" or np.allclose(
+        model.to_dense(), model.user_factors_ @ model.item_factors_.T
+    )
 
 
 @every_method
@@ -190,11 +214,16 @@ def test_min_rank_gives_up_on_sparse_noise():
 
 def test_a_start_that_is_worse_than_the_mean_says_so():
     with pytest.warns(ConvergenceWarning, match="worse than their mean"):
-        mcfast.BoxLowRank(1, init="lowrank", lower=None, upper=None, max_iter=20).fit(sparse_split()[0])
+        mcfast.BoxLowRank(1, init="lowrank", lower=None, upper=None, max_iter=20).fit(
+            sparse_split()[0]
+        )
 
 
 def test_a_replay_does_not_stop_on_a_step_that_overshot():
-    steps = [Iterate(np.zeros((2, 1)), np.zeros((2, 1)), residual, 1.0) for residual in (0.9, 0.6, 0.8)]
+    steps = [
+        Iterate(np.zeros((2, 1)), np.zeros((2, 1)), residual, 1.0)
+        for residual in (0.9, 0.6, 0.8)
+    ]
     replay = Replay(None, 1e-4, SimpleNamespace(is_reached=lambda _, count: count == 3))
     assert [sweep.converged for sweep in replay.sweeps(steps)] == [False, False, True]
     assert (replay.result, replay.n_steps) == (steps[1], 2)
@@ -212,9 +241,13 @@ def test_more_ratings_of_sparse_rows_improve_the_predictions(name):
 def test_a_validation_run_ends_when_a_cap_rules_out_a_match(monkeypatch):
     steps, sweeps = [], ValidationRun.sweeps
     monkeypatch.setattr(
-        ValidationRun, "sweeps", lambda *given: (steps.append(sweep) or sweep for sweep in sweeps(*given))
+        ValidationRun,
+        "sweeps",
+        lambda *given: (steps.append(sweep) or sweep for sweep in sweeps(*given)),
     )
-    model = mcfast.MinNuclearNorm(rank=2, max_iter=2000).fit(mcfast.Ratings(*skewed_ratings(200, 200, 5000)))
+    model = mcfast.MinNuclearNorm(rank=2, max_iter=2000).fit(
+        mcfast.Ratings(*skewed_ratings(200, 200, 5000))
+    )
     assert model.stopped_early_
     assert 0 < len(steps) < 500
 
@@ -228,7 +261,9 @@ def test_a_large_mean_does_not_pass_for_a_fit(model, mean):
     assert np.std(fitted.to_dense() - whole) < 0.01
 
 
-@pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"])
+@pytest.mark.parametrize(
+    "name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank"]
+)
 def test_rough_steps_do_not_keep_a_large_problem_from_an_exact_fit(name):
     whole, table = low_rank((400, 300), 2, 0.5)
     options = {"rank": 3, "lower": None, "upper": None} if name == "BoxLowRank" else {}
@@ -237,16 +272,22 @@ def test_rough_steps_do_not_keep_a_large_problem_from_an_exact_fit(name):
     assert_allclose(model.to_dense(), whole + 5, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank", "SoftImpute"])
+@pytest.mark.parametrize(
+    "name", ["SVT", "LMaFit", "MinNuclearNorm", "MinRank", "BoxLowRank", "SoftImpute"]
+)
 def test_rough_steps_predict_as_well_as_exact_ones(name, monkeypatch):
     train, test = Ratings(*skewed_ratings(600, 400, 70_000)).split(0.2)
     rough = mcfast.fit(train, name)
     monkeypatch.setattr(iterate, "_MANY_ENTRIES", np.inf)
     assert rough.user_factors_.dtype == np.float64
-    assert rough.score(test) == pytest.approx(mcfast.fit(train, name).score(test), rel=2e-3)
+    assert rough.score(test) == pytest.approx(
+        mcfast.fit(train, name).score(test), rel=2e-3
+    )
 
 
-def test_min_rank_gives_up_early_on_a_large_table_but_not_on_one_that_it_can_match(monkeypatch):
+def test_min_rank_gives_up_early_on_a_large_table_but_not_on_one_that_it_can_match(
+    monkeypatch,
+):
     monkeypatch.setattr(iterate, "_MANY_ENTRIES", 0)
     digits = load_digits().data[:300, 16:48]
     hidden = np.random.default_rng(0).random(digits.shape) < 0.2
@@ -259,14 +300,18 @@ def test_min_rank_takes_no_rough_steps_on_short_rows(monkeypatch):
     _, table = low_rank((200, 200), 2, 0.08)
     exact = mcfast.MinRank().fit(table)
     monkeypatch.setattr(iterate, "_MANY_ENTRIES", 0)
-    assert np.array_equal(mcfast.MinRank().fit(table).history_["residual"], exact.history_["residual"])
+    assert np.array_equal(
+        mcfast.MinRank().fit(table).history_["residual"], exact.history_["residual"]
+    )
 
 
 def test_min_rank_does_not_spend_factors_on_single_columns():
     table = scale(load_breast_cancer().data[:300, :20])
     hidden = np.random.default_rng(0).random(table.shape) < 0.25
     errors = [
-        (mcfast.fit(np.where(hidden, np.nan, table), name).to_dense() - table)[hidden].std()
+        (mcfast.fit(np.where(hidden, np.nan, table), name).to_dense() - table)[
+            hidden
+        ].std()
         for name in ("MinRank", "SoftImpute")
     ]
     assert errors[0] < 1.4 * errors[1]

@@ -1,1 +1,3 @@
-"""What `Ensemble` makes of times: order, trends and repeats, learned by holding out the future."""
+"""What `Ensemble` makes of times: order, trends and repeats, learned by holding out the
+future.
+"""
