@@ -129,13 +129,12 @@ def test_the_default_learns_lists_from_the_parts_that_run_on_a_cluster(
     assert ((lists.item < 400) & (lists.item % 4 == lists.user % 4)).mean() > 0.7
     # Each of the 20 acclaimed films is had by a fifth as many fans of a genre as its
     # own films are, and loved by all.
-    new = model.recommend_for({0: 5, 8: 5, 16: 4}, n=5).item
-    is_own, is_acclaimed = (new < 400) & (new % 4 == 0), new >= 400
-    assert (
-        (is_own | is_acclaimed).all()
-        and is_own[0]
-        and is_own.sum() >= (4 if of_ratings else 5)
-    )
+    # Their scores nearly tie, so the share is taken over a newcomer of each genre.
+    histories = {k: {k: 5, 8 + k: 5, 16 + k: 4} for k in range(4)}
+    new = model.recommend_for(histories, n=5)
+    is_own = (new.item < 400) & (new.item % 4 == new.user)
+    assert (is_own | (new.item >= 400)).all()
+    assert is_own.mean() >= (0.8 if of_ratings else 1)
 
 
 def test_fewer_users_than_workers_and_constant_values(client):
