@@ -16,7 +16,7 @@ from bench.data import CACHE
 from bench.environments import ROOT, interpreter, release
 from bench.worker import THREADS, Result
 
-RELEASES = {"0.1.0": "d364ce5"}
+RELEASES = {"0.1.0": "d364ce5", "0.2.0": "429152c"}
 
 
 class TaskFailed(Exception):

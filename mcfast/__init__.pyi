@@ -10,6 +10,8 @@ from .evaluation.plots import plot_convergence as plot_convergence
 from .evaluation.plots import plot_matrix as plot_matrix
 from .evaluation.plots import plot_path as plot_path
 from .evaluation.plots import plot_singular_values as plot_singular_values
+from .evaluation.table_plots import plot_draws as plot_draws
+from .evaluation.table_plots import plot_gaps as plot_gaps
 from .evaluation.tuning import tune as tune
 from .io import read_pairs as read_pairs
 from .io import read_ratings as read_ratings
@@ -45,7 +47,8 @@ from .models.spectral.proximal import FPC as FPC
 from .models.spectral.proximal import PFBS as PFBS
 from .models.spectral.soft_impute import SoftImpute as SoftImpute
 from .models.spectral.svt import SVT as SVT
+from .tables.draws.multiple import multiple_impute as multiple_impute
+from .tables.draws.pooling import pool as pool
+from .tables.filling import complete as complete
+from .tables.filling import describe as describe
 from .tables.imputer import Imputer as Imputer
-from .tables.imputer import complete as complete
-from .tables.multiple import multiple_impute as multiple_impute
-from .tables.multiple import pool as pool

@@ -99,6 +99,7 @@ def sample_files(tmp_path_factory):
         "diseases.csv": pd.DataFrame(alike, diseases, diseases),
     }.items():
         mcfast.write_table(frame, folder / name)
+    (folder / "estimates.csv").write_text("term,estimate,error\nx,1.1,.2\nx,1.3,.2\n")
     wide.fillna(99).to_excel(folder / "survey.xlsx")
     wide.fillna(-200).to_excel(folder / "sensors.xlsx")
     mcfast.fit(train).save(folder / "films.mcfast")

@@ -114,9 +114,9 @@ def rotate(rows: np.ndarray, _: Any) -> None:
 
 
 def posteriors(rows: np.ndarray, _: Any) -> None:
-    from mcfast.tables.posterior import Gaussians
+    from mcfast.tables.rows.packed import GaussianPrior
 
-    Gaussians(32, -1).condition(
+    GaussianPrior(32, -1).posteriors(
         np.zeros((len(rows), 32 * 33 // 2), np.float32), 0.0, rows[:, :32]
     )
 

@@ -7,6 +7,9 @@ their RMSE in column standard deviations, and the ratio is to the better peer's.
 300 genes and the stock returns to the first 100 stocks. On the three narrow tables
 mcfast fits mixtures and forests too, and so gains least in speed.
 
+UCI's tables follow the protocol of the CACTI imputer: four fifths of the rows,
+categories as codes, and the squared correlation averaged over the columns.
+
 Release 0.1.0 corrects its linear fill by each row's nearest neighbours where that
 helps, which is most of its time. On Gaussian columns it may not, and then both versions
 are bound by NumPy's passes over the table.
@@ -25,6 +28,7 @@ from bench.rows import Row, at_least, at_most, duration, faster
 from bench.worker import Result, best_time, timed
 
 TABLES = ("wine", "breast_cancer", "digits", "pbc", "Khan", "NCI60", "stock returns")
+UCI_TABLES = ("california", "spam", "obesity", "students", "shoppers")
 HIDDEN = (0.1, 0.4, 0.7)
 FILES = {
     "pbc": "tables/pbc.csv",
@@ -123,6 +127,43 @@ def real_tables() -> Iterator[Row]:
     )
 
 
+def squared_correlation(_: None, name: str) -> Result:
+    import mcfast
+
+    frame = pd.read_csv(data.data_file(f"uci/{name}.csv.gz")).sample(
+        frac=0.8, random_state=0
+    )
+    for column in frame.select_dtypes(exclude="number"):
+        frame[column] = frame[column].astype("category").cat.codes
+    whole = frame.to_numpy(float)
+    hidden = np.random.default_rng(0).random(whole.shape) < 0.3
+    filled, seconds = timed(lambda: mcfast.complete(np.where(hidden, np.nan, whole)))
+    fills = pd.DataFrame(np.where(hidden, filled, np.nan))
+    with warnings.catch_warnings(action="ignore"):
+        # A column that is filled with one value has no correlation, and counts as 0.
+        correlations = fills.corrwith(pd.DataFrame(whole)).fillna(0)
+    return {"r2": float(np.mean(correlations**2)), "seconds": seconds}
+
+
+@job
+def uci_tables() -> Iterator[Row]:
+    """Five of UCI's tables with 30% hidden: the squared correlation on hidden cells."""
+    data.data_file("uci")
+    calls = [{"name": name} for name in UCI_TABLES]
+    ours = Ours(squared_correlation, None).results(calls)
+    released = Released(squared_correlation, None, "0.2.0").results(calls)
+    for k, (name, own) in enumerate(zip(UCI_TABLES, ours, strict=True)):
+        row = Row(name, mcfast=duration(own), mcfast_quality=f"{own['r2']:.3f}")
+        if released:
+            row = row._replace(
+                peer=released[k]["name"],
+                peer_figure=duration(released[k]),
+                peer_quality=f"{released[k]['r2']:.3f}",
+            )
+        yield row
+    yield at_least("On average", np.mean([own["r2"] for own in ours]), 0.425, "{:.3f}")
+
+
 def long_table(n_rows: int, curved: bool) -> tuple[np.ndarray, np.ndarray]:
     """Twenty columns that five factors explain, whole and with a fifth of the cells
     hidden.
@@ -174,8 +215,8 @@ def million_rows() -> Iterator[Row]:
 
 @job
 def spoiled_genes() -> Iterator[Row]:
-    """Khan's genes with slips among the observed cells, and with their lowest fifth
-    below a detection limit.
+    """Khan's genes with gross errors among the observed cells, and with their lowest
+    fifth below a detection limit.
     """
     import mcfast
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from mcfast._checks import check_number
-from mcfast.data.cells import as_numbers, as_pandas, as_times, is_frame
+from mcfast.data.cells import as_numbers, as_pandas, is_frame
 from mcfast.data.columns import find_columns
 from mcfast.data.ids import IdIndex
+from mcfast.data.inference.dates import as_times
 from mcfast.data.ratings import Ratings
 from mcfast.errors import RowError
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import click
 
-from mcfast.cli import about, compare, complete, demo, fit, links, lists, use
+from mcfast.cli import about, compare, complete, demo, fit, links, lists, pool, use
 from mcfast.cli.messages import describe_error, say
 from mcfast.cli.startup import trim_overheads
 
@@ -23,7 +23,9 @@ COMMANDS = [
     use.evaluate,
     use.update,
     compare.compare,
+    complete.describe,
     complete.complete,
+    pool.pool,
     links.links,
     demo.demo,
     about.info,

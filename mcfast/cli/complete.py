@@ -1,4 +1,4 @@
-"""`mcfast complete`."""
+"""`mcfast describe` and `mcfast complete`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,19 @@ import click
 
 from mcfast.cli.messages import say
 from mcfast.cli.models import ModelCommand
-from mcfast.cli.options import INPUT_FILE, table_options
+from mcfast.cli.options import INPUT_FILE, Function, table_options
 from mcfast.cli.output import as_text, check_output, show, table_output
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mcfast.data.inference.structure import Structure
     from mcfast.io.tables import TypedTable
 
+_DESCRIBE_EXAMPLES = """\b
+Examples:
+  mcfast describe table.csv
+"""
 _EXAMPLES = """\b
 Examples:
   mcfast complete table.csv -o filled.csv
@@ -24,7 +29,100 @@ Examples:
   mcfast complete table.csv --draws 20 -o draws.csv
   mcfast complete matrix.csv --model softimpute --reg 5
 """
-_REPORTED_COLUMNS, _MOST_DECIMALS = 20, 10
+_REPORTED_COLUMNS = 20
+_MOST_DECIMALS = 10
+
+
+def _pairs(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    """The NAME=VALUE pairs of a repeatable option."""
+    if wrong := [text for text in given if "=" not in text]:
+        raise click.BadParameter(f"write {option.metavar}; got {wrong[0]!r}")
+    pairs = (text.split("=", 1) for text in given)
+    return {name.strip(): value.strip() for name, value in pairs}
+
+
+def _structure_options(command: Function) -> Function:
+    options = [
+        click.option(
+            "--kinds",
+            multiple=True,
+            callback=_pairs,
+            metavar="NAME=KIND",
+            help=(
+                "A column's kind: number, angle, ordinal, category, date, id or "
+                "text. Repeatable."
+            ),
+        ),
+        click.option(
+            "--order",
+            multiple=True,
+            metavar="rows|columns|none|NAME",
+            help=(
+                "What runs in time. Repeat it for the parts of a date.  [default: "
+                "found]"
+            ),
+        ),
+        click.option(
+            "--group",
+            multiple=True,
+            metavar="none|NAME",
+            help="A column that tells the groups apart. Repeatable.  [default: found]",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _structure_keywords(
+    typed: TypedTable,
+    kinds: dict[str, str],
+    order: tuple[str, ...],
+    group: tuple[str, ...],
+    reading: dict[str, Any],
+) -> dict[str, Any]:
+    """The arguments of `infer_structure`."""
+
+    def named(names: tuple[str, ...]) -> Any:
+        if names == ("none",):
+            return False
+        return names[0] if len(names) == 1 else list(names) or None
+
+    return {
+        "kinds": kinds,
+        "order": named(order),
+        "group": named(group),
+        "date_format": reading.get("date_format"),
+        "ids": typed.codes,
+    }
+
+
+@click.command(epilog=_DESCRIBE_EXAMPLES)
+@click.argument("table_file", metavar="TABLE", type=INPUT_FILE)
+@_structure_options
+@table_options
+def describe(
+    table_file: str,
+    kinds: dict[str, str],
+    order: tuple[str, ...],
+    group: tuple[str, ...],
+    reading: dict[str, Any],
+) -> None:
+    """Show what a table is taken for: its columns' kinds, its time and its groups."""
+    from mcfast.data.inference.structure import infer_structure
+    from mcfast.data.table import Table
+    from mcfast.io.tables import read_typed_table
+
+    typed = read_typed_table(table_file, **reading)
+    structure, _ = infer_structure(
+        Table(typed.frame), **_structure_keywords(typed, kinds, order, group, reading)
+    )
+    for line in structure.summary():
+        say(line)
+    columns = structure.columns
+    show(columns.set_axis(columns.index.map(str).rename("column")))
 
 
 @click.command(cls=ModelCommand, epilog=_EXAMPLES)
@@ -40,16 +138,33 @@ _REPORTED_COLUMNS, _MOST_DECIMALS = 20, 10
     ),
 )
 @click.option(
-    "--order",
-    metavar="rows|columns|none|NAME",
-    help="What runs in time. By default it is found from dates, times or years.",
+    "--derived",
+    multiple=True,
+    callback=_pairs,
+    metavar="NAME=FORMULA",
+    help=(
+        "With --draws, a formula that holds, such as 'bmi=weight / height**2'. "
+        "Repeatable."
+    ),
 )
+@click.option(
+    "--shift",
+    multiple=True,
+    callback=_pairs,
+    metavar="NAME=DELTA",
+    help="With --draws, what to add to a column's draws. Repeatable.",
+)
+@_structure_options
 @table_options
 def complete(
     table_file: str,
     output: str | None,
     draws: int | None,
-    order: str | None,
+    derived: dict[Any, str],
+    shift: dict[Any, Any],
+    kinds: dict[str, str],
+    order: tuple[str, ...],
+    group: tuple[str, ...],
     reading: dict[str, Any],
     model: str | None,
     parameters: dict[str, Any],
@@ -60,42 +175,85 @@ def complete(
     Observed cells come back as they were typed, and fills have as many decimals as
     their column. Ids, codes, dates and free text are never filled.
     """
-    import pandas as pd
-
+    from mcfast.data.table import Table
     from mcfast.io.tables import read_typed_table
-    from mcfast.io.writing import PARQUET_ENDINGS
-    from mcfast.tables.containers import Table
-    from mcfast.tables.filling import Filling, start_filling
+    from mcfast.tables.containers import with_fills
+    from mcfast.tables.draws.multiple import draw_tables
+    from mcfast.tables.filling import fill
+    from mcfast.tables.job import Job
+    from mcfast.tables.named import refuse_options
+    from mcfast.tables.report import make_report
+    from mcfast.tables.settings import Settings
 
     check_output(output, table_file)
+    if (derived or shift) and not draws:
+        raise click.UsageError("--derived and --shift need --draws")
     typed = read_typed_table(table_file, **reading)
     if draws and "draw" in (*typed.frame.columns, typed.frame.index.name):
         raise click.UsageError(
             "--draws adds a column named 'draw', and the table already has one: "
             "rename that"
         )
-    table = Table(typed.frame, codes=typed.codes)
-    filling = start_filling(
-        table, model, parameters, order=False if order == "none" else order, draws=draws
+    keywords = _structure_keywords(typed, kinds, order, group, reading)
+    if model is not None:
+        refuse_options(
+            model, draws=draws, order=keywords["order"], group=keywords["group"]
+        )
+        keywords |= {"order": False, "group": False}
+    job = Job(Table(typed.frame), **keywords)
+    if draws:
+        deltas = {name: click.FLOAT(text) for name, text in shift.items()}
+        frames = draw_tables(
+            job, draws, Settings.from_parameters(parameters), derived, deltas
+        )
+        _write(frames, typed, table_file, output, numbered=True)
+        _print_gaps(job.structure, len(typed.frame))
+        for line in frames.summary().splitlines():
+            say(line)
+        return
+    estimate, held_out = fill(job, model, parameters, judged=True)
+    _write(
+        [with_fills(job.table, job.encoding, estimate.means)],
+        typed,
+        table_file,
+        output,
+        numbered=False,
     )
-    matrices = (
-        filling.draws(draws)
-        if draws and isinstance(filling, Filling)
-        else [filling.fill()[0]]
-    )
-    frames = [_rounded(table.filled(matrix), typed) for matrix in matrices]
-    left = frames[0].isna().to_numpy(bool).sum(axis=0)
+    for line in job.structure.summary() if model is None else ():
+        say(line)
+    _print_gaps(job.structure, len(typed.frame))
+    _print_report(make_report(job.structure, job.encoding, job.values, held_out))
+
+
+def _write(
+    frames: list[pd.DataFrame],
+    typed: TypedTable,
+    table_file: str,
+    output: str | None,
+    numbered: bool,
+) -> None:
+    """Write the filled frames one below another, in the style of the file they came
+    from.
+    """
+    import pandas as pd
+
+    from mcfast.io.writing import PARQUET_ENDINGS
+
+    frames = [_rounded(frame, typed) for frame in frames]
     if not (output or "").lower().endswith(PARQUET_ENDINGS):
         frames = [typed.as_typed(frame) for frame in frames]
-    if draws:
+    if numbered:
         for number, frame in enumerate(frames, 1):
             frame.insert(
                 0, "draw", number if typed.cells is typed.frame else str(number)
             )
-        numbered = (
-            isinstance(frames[0].index, pd.RangeIndex) and frames[0].index.name is None
-        )
-        frames = [pd.concat(frames, ignore_index=numbered)]
+        index = frames[0].index
+        frames = [
+            pd.concat(
+                frames,
+                ignore_index=isinstance(index, pd.RangeIndex) and index.name is None,
+            )
+        ]
     # A .csv file that is written from another format gets commas.
     same_kind = (
         output in (None, "-")
@@ -104,14 +262,18 @@ def complete(
     )
     show(frames[0], output, typed.sep if same_kind else ",")
 
-    say(f"Filled {table.missing.sum() - left.sum():,} gaps in {table.shape[0]:,} rows.")
-    if unfilled := sorted(set(left.nonzero()[0].tolist()) - set(table.empty_columns())):
-        say(
-            f"The gaps in {table.listed(unfilled)} stay empty: ids, codes, dates and "
-            "free text are never invented."
-        )
-    if not draws:
-        _print_report(filling.report())
+
+def _print_gaps(structure: Structure, n_rows: int) -> None:
+    """Say how many gaps were filled, which stay and why, and what was ignored."""
+    columns = structure.columns
+    say(f"Filled {columns.gaps[columns.filled].sum():,} gaps in {n_rows:,} rows.")
+    noted = columns[(columns.note != "") & (columns.kind != "empty")]
+    for (filled, note), own in noted.groupby(["filled", "note"], sort=False):
+        names = ", ".join(map(repr, own.index[:10])) + ", ..." * (len(own) > 10)
+        if filled:
+            say(f"In {names}, {note}; --missing has such cells filled.")
+        else:
+            say(f"The gaps in {names} stay empty: {note}.")
 
 
 def _rounded(filled: pd.DataFrame, typed: TypedTable) -> pd.DataFrame:

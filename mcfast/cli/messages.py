@@ -11,6 +11,7 @@ from mcfast.data.columns import ROLES
 
 _FLAGS = {
     "wide=True": "--wide",
+    "order=False": "--order none",
     "header=True": "--header",
     "header=False": "--no-header",
     "value=False": "--value-column none",
@@ -21,7 +22,17 @@ _FLAGS = {
     "allow_training_pairs=True": "--allow-training-pairs",
 }
 _WITH_VALUE = (
-    *("kind", "duplicates", "missing_ids", "scale", "text", "index"),
+    *(
+        "kinds",
+        "order",
+        "group",
+        "kind",
+        "duplicates",
+        "missing_ids",
+        "scale",
+        "text",
+        "index",
+    ),
     *(
         "encoding",
         "sep",

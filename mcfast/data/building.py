@@ -10,9 +10,10 @@ import numpy as np
 
 from mcfast._checks import check_choice
 from mcfast.data import row_checks
-from mcfast.data.cells import as_numbers, as_times
+from mcfast.data.cells import as_numbers
 from mcfast.data.events import has_returns, totals
 from mcfast.data.ids import IdIndex
+from mcfast.data.inference.dates import as_times
 from mcfast.data.kinds import KINDS, Inference, infer_kind
 from mcfast.data.levels import sample_of
 from mcfast.data.matrices import Cells

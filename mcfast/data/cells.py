@@ -18,7 +18,6 @@ Column = Any  # a NumPy array or a pandas extension array
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 # Narwhals is slow to rule these out.
 _PLAIN = {type(None), int, str, list, tuple, set, dict, np.ndarray}
-_SPREADSHEET_DAY_OF_1970 = 25569
 
 
 def is_frame(data: Any) -> bool:
@@ -48,7 +47,11 @@ def _from_narwhals(series: nw.Series[Any]) -> Column:
         return series.cast(nw.String).to_arrow().to_pandas().values
     # As floats, large ids would lose digits.
     if series.dtype.is_integer() and series.null_count():
-        return pd.array(series.to_list())
+        return pd.arrays.IntegerArray(
+            series.fill_null(0).to_numpy(), series.is_null().to_numpy()
+        )
+    if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone:
+        return series.to_arrow().to_pandas().array  # NumPy would drop the zone
     return series.to_numpy()
 
 
@@ -116,6 +119,11 @@ def as_numbers(data: Any, name: str) -> np.ndarray:
         or (same | np.isnan(narrow)).all()
     )
     return narrow if lossless else numbers.astype(np.float64, copy=False)
+
+
+def as_floats(data: Any, name: str) -> np.ndarray:
+    """As `as_numbers`, but always in float64."""
+    return np.ascontiguousarray(_finite(_real_numbers(data, name), name), np.float64)
 
 
 def _real_numbers(data: Any, name: str) -> np.ndarray:
@@ -201,72 +209,3 @@ def without_numbers(values: np.ndarray, numbers: Iterable[float]) -> np.ndarray:
     for number in numbers:
         values = np.where(values == number, np.nan, values)
     return values
-
-
-def numbers_as_seconds(times: np.ndarray, name: Hashable = None) -> np.ndarray:
-    """Convert Unix times in finer units, dates like 20240131(120000) and a
-    spreadsheet's day numbers to seconds.
-
-    Each is recognised by its size. Other numbers stay as they are.
-    """
-    low, high = (
-        np.fmin.reduce(times, initial=np.inf),
-        np.fmax.reduce(times, initial=-np.inf),
-    )
-    for day in (1, 1e6):
-        if 19000101 * day <= low <= high < 21010000 * day:
-            codes, distinct = pd.factorize(times)
-            form = "%Y%m%d" if day == 1 else "%Y%m%d%H%M%S"
-            dates = pd.to_datetime(
-                np.rint(distinct).astype(np.int64).astype(str),
-                format=form,
-                errors="coerce",
-            )
-            if not dates.hasnans:
-                return np.append(as_times(dates), np.nan)[codes]
-    if 20_000 <= low <= high <= 80_000 and "date" in str(name).lower():
-        return np.round((times - _SPREADSHEET_DAY_OF_1970) * 86400, 3)
-    # Not the lowest, since 0 often stands for an unknown time.
-    typical = np.nanmedian(times[times != 0]) if low <= 1e11 < high else low
-    return next(
-        (times / unit for unit in (1e9, 1e6, 1e3) if typical > 1e8 * unit), times
-    )
-
-
-def as_times(data: Any) -> np.ndarray:
-    """Times as float64, NaN where unknown. Dates, and numbers that can only be dates,
-    become seconds since 1970.
-    """
-    column = as_column(data, "times")
-    column = np.asarray(column) if isinstance(column, pd.Categorical) else column
-    if holds_numbers(column):
-        numbers = np.ascontiguousarray(
-            _finite(_real_numbers(column, "time"), "time"), np.float64
-        )
-        return numbers_as_seconds(numbers, name_of(data))
-    cells = pd.Series(column)
-    seconds = date_seconds(cells, "ISO8601")
-    unread = cells[np.isnan(seconds) & cells.notna()]
-    if len(unread := unread[unread.astype(str).str.strip() != ""]):
-        problem = (
-            f"the time {unread.iloc[0]!r} is neither a number nor an ISO date: "
-            "convert it with pandas.to_datetime"
-        )
-        raise RowError(unread.index[0], problem)
-    return seconds
-
-
-def date_seconds(cells: pd.Series, form: str) -> np.ndarray:
-    """Dates, or text in this form, as seconds since 1970. They are NaN where the text
-    is not in that form.
-    """
-    zoned = np.zeros(len(cells), bool)
-    # Cells with a time zone are parsed apart, since pandas 2 would apply their offset
-    # to later cells that have none.
-    if pd.api.types.infer_dtype(cells) == "string":
-        zoned = cells.str.contains(r"[ T]\d[\d:.]* ?[-+]\d", na=False).to_numpy(bool)
-    seconds = np.empty(len(cells))
-    for part in (zoned, ~zoned) if zoned.any() else (slice(None),):
-        dates = pd.to_datetime(cells[part], utc=True, format=form, errors="coerce")
-        seconds[part] = (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
-    return seconds

@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from mcfast.data.cells import as_pandas, as_times, holds_numbers, is_frame
+from mcfast.data.cells import as_pandas, holds_numbers, is_frame
 from mcfast.data.columns import plain_name, role_of
 from mcfast.data.ids import IdIndex
+from mcfast.data.inference.dates import as_times
 from mcfast.data.matrices import as_float_matrix
 from mcfast.data.words import Labels
 

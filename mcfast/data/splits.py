@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mcfast._checks import check_number
-from mcfast.data.cells import as_times
 from mcfast.data.events import has_returns
+from mcfast.data.inference.dates import as_times
 from mcfast.data.sparse import SparseRows
 
 

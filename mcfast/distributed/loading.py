@@ -31,6 +31,7 @@ from mcfast.data.row_checks import (
     stray_ratings,
 )
 from mcfast.data.sparse import SparseRows
+from mcfast.data.text import is_gap
 from mcfast.distributed.blocks import Blocks
 from mcfast.distributed.exchange import Entries
 from mcfast.distributed.parts import Columns, FilePart, FramePart, check_columns
@@ -38,7 +39,6 @@ from mcfast.distributed.serialisation import Shared, pack
 from mcfast.distributed.sharded import sharded
 from mcfast.distributed.workers import Workers
 from mcfast.errors import RowError
-from mcfast.io.cells import is_gap
 from mcfast.scoring.scorer import SIDES
 
 

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 from mcfast.data.building import Rules
-from mcfast.data.cells import as_numbers, as_times, name_of, without_codes
+from mcfast.data.cells import as_numbers, name_of, without_codes
 from mcfast.data.columns import ROLES, rating_columns
 from mcfast.data.ids import IdIndex
+from mcfast.data.inference.dates import as_times
 from mcfast.data.kinds import kind_by_name
 from mcfast.data.matrices import Cells
 from mcfast.data.row_checks import check_counts, checked_rows, checked_scale

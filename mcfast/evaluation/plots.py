@@ -73,7 +73,7 @@ def plot_convergence(
             f'metric must be one of {shared}, and x "sweep" or "seconds"; got '
             f"{metric!r} and {x!r}"
         )
-    ax = _axes(ax)
+    ax = new_axes(ax)
     for label, history in histories.items():
         steps = np.arange(1, len(history) + 1) if x == "sweep" else history["seconds"]
         ax.plot(
@@ -150,7 +150,7 @@ def plot_path(model: Any, test: Any = None, *, ax: Any = None) -> Any:
         )
         metric = "ndcg" if (path["kind"] == "counts").all() else "rmse"
         path[metric] = path["score"].abs()
-    ax = _axes(ax)
+    ax = new_axes(ax)
     lines = ax.plot(path["reg"], path[metric], "o-", ms=4, label=_name(metric))
     if chosen is not None:
         lines.append(
@@ -196,7 +196,7 @@ def plot_singular_values(models: Any, *, ax: Any = None) -> Any:
     spectra = {
         label: _singular_values(model) for label, model in _labelled(models).items()
     }
-    ax = _axes(ax)
+    ax = new_axes(ax)
     for label, values in spectra.items():
         ax.plot(np.arange(1, len(values) + 1), values, "o-", ms=3, label=label)
     ax.set(
@@ -245,9 +245,9 @@ def plot_comparison(
     table = table.dropna(subset=metric).sort_values(
         metric, ascending=metric not in ERRORS
     )
-    ax, places = _axes(ax, height=1.2 + 0.35 * len(table)), np.arange(len(table))
+    ax, places = new_axes(ax, height=1.2 + 0.35 * len(table)), np.arange(len(table))
     ax.plot(table[metric], places, "o")
-    ax.set_yticks(places, map(_plain, table["model"]))
+    ax.set_yticks(places, map(plain_text, table["model"]))
     times = ax.secondary_yaxis("right")
     times.set_yticks(
         places,
@@ -304,15 +304,16 @@ def plot_matrix(before: Any, after: Any = None, *, axes: Any = None) -> Any:
         wide = is_frame(before) and "item" not in find_columns(
             list(as_pandas(before).columns)
         )
-        observed, filled, shape = _predicted(
-            Ratings.from_matrix(before) if wide else as_ratings(before), after
-        )
+        ratings = Ratings.from_matrix(before) if wide else as_ratings(before)
+        observed, filled, shape = _predicted(ratings, after)
+        n_known = len(ratings)
     else:
         observed, filled = _numbers(before), _numbers(after)
         if (shape := observed.shape) != filled.shape:
             raise ValueError(
                 f"the matrices differ in shape: {observed.shape} and {filled.shape}"
             )
+        n_known = observed.count().sum()
         rows, columns = (
             _fullest(observed.count(axis=axis).to_numpy()) for axis in (1, 0)
         )
@@ -345,7 +346,8 @@ def plot_matrix(before: Any, after: Any = None, *, axes: Any = None) -> Any:
         np.concatenate([observed, filled], axis=None), [0.5, 99.5]
     )
     colours = plt.get_cmap("viridis").with_extremes(bad=_GAP_COLOUR)
-    titles = f"Before: {observed.notna().to_numpy().mean():.0%} known", "After"
+    known = n_known / (shape[0] * shape[1])
+    titles = f"Before: {known:.{0 if known > 0.1 else 2}%} known", "After"
     for ax, matrix, title in zip(axes, (observed, filled), titles, strict=True):
         image = ax.imshow(
             matrix,
@@ -361,7 +363,9 @@ def plot_matrix(before: Any, after: Any = None, *, axes: Any = None) -> Any:
             (ax.xaxis, observed.columns, 90),
         ):
             shown = labels if len(labels) <= _MOST_LABELS else []
-            axis.set_ticks(range(len(shown)), list(map(_plain, shown)), rotation=angle)
+            axis.set_ticks(
+                range(len(shown)), list(map(plain_text, shown)), rotation=angle
+            )
     part = (
         ""
         if observed.shape == shape
@@ -429,7 +433,7 @@ def _singular_values(model: Model) -> np.ndarray:
 
 def _labelled(models: Any) -> dict[str, Model]:
     if isinstance(models, Mapping):
-        return {_plain(label): model for label, model in models.items()}
+        return {plain_text(label): model for label, model in models.items()}
     return by_label(models if isinstance(models, Iterable) else [models])
 
 
@@ -437,7 +441,7 @@ def _name(metric: str) -> str:
     return _NAMES.get(metric, metric.replace("_", " "))
 
 
-def _plain(label: Any) -> str:
+def plain_text(label: Any) -> str:
     """Between two dollar signs, matplotlib would read the user's text as a formula."""
     return str(label).replace("$", r"\$")
 
@@ -469,7 +473,7 @@ def pyplot() -> Any:
     return matplotlib.pyplot
 
 
-def _axes(ax: Any, height: float = 4.2) -> Any:
+def new_axes(ax: Any, height: float = 4.2) -> Any:
     return (
         pyplot().subplots(figsize=(6.4, height), layout="constrained")[1]
         if ax is None

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from mcfast.io.cells import in_parallel, is_gap, is_number, is_text, mask
+from mcfast.data.text import in_parallel, is_gap, is_number, is_text, mask
 from mcfast.io.footer import footer_start
 from mcfast.io.layout import Expectation, Layout, Row, common_width
 from mcfast.io.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, MAX_LINE_BYTES, PastLimit

@@ -2,7 +2,7 @@
 
 import re
 
-from mcfast.io.cells import is_number
+from mcfast.data.text import is_number
 from mcfast.io.layout import Layout, Row, stem
 
 _NOTE = re.compile(

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcfast.io.cells import (
+from mcfast.data.text import (
     as_array,
     convert_chunks,
     distinct_cells,

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from mcfast.data.columns import plain_name, role_of
-from mcfast.io.cells import is_gap, is_number
+from mcfast.data.text import is_gap, is_number
 
 SAMPLE_ROWS = 200
 SAMPLE_CELLS = 20_000

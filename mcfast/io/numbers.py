@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcfast.data.cells import as_numbers, without_numbers
-from mcfast.errors import RowError
-from mcfast.io.cells import (
+from mcfast.data.text import (
     as_array,
     convert_chunks,
     distinct_cells,
@@ -24,6 +23,7 @@ from mcfast.io.cells import (
     is_text,
     matches,
 )
+from mcfast.errors import RowError
 
 _OTHER_MARK = {".": ",", ",": "."}
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from mcfast.data.columns import ROLES, find_positions
 from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
+from mcfast.data.text import in_parallel, is_number
 from mcfast.errors import RowError
-from mcfast.io.cells import in_parallel, is_number
 from mcfast.io.formats import open_file, open_sheet
 from mcfast.io.ids import likely_type, read_ids, read_text_ids
 from mcfast.io.layout import Expectation, NoRows

@@ -12,7 +12,7 @@ from mcfast.data.columns import (
     refuse_possible_values,
     role_of,
 )
-from mcfast.io.cells import SPOILED_AS_FLOAT, is_gap, is_number
+from mcfast.data.text import SPOILED_AS_FLOAT, is_gap, is_number
 from mcfast.io.ids import FULL_EXPONENT
 from mcfast.io.sheet import Sheet
 

@@ -10,7 +10,7 @@ from itertools import chain, dropwhile, islice
 
 import pyarrow as pa
 
-from mcfast.io.cells import unguard_formulas
+from mcfast.data.text import unguard_formulas
 from mcfast.io.layout import (
     SAMPLE_CELLS,
     SAMPLE_ROWS,

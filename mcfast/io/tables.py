@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcfast.data.columns import find_position, is_label_name, plain_name, role_of
+from mcfast.data.inference.codes import MAY_BE_CODE, holds_codes, is_code_name
+from mcfast.data.text import is_text, matches, unguard_formulas
 from mcfast.errors import RowError
-from mcfast.io.cells import is_text, matches, unguard_formulas
-from mcfast.io.codes import MAY_BE_CODE, holds_codes, is_code_name
 from mcfast.io.formats import open_file, open_sheet
 from mcfast.io.ids import read_ids
 from mcfast.io.layout import Expectation

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mcfast._atomic import atomic_write
-from mcfast.io.cells import guard_formulas, in_parallel
+from mcfast.data.text import guard_formulas, in_parallel
 from mcfast.io.options import FilePath
 
 PARQUET_ENDINGS = (".parquet", ".pq", ".parq")

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcfast._checks import check_memory
-from mcfast.data.cells import as_column, as_times
+from mcfast.data.cells import as_column
+from mcfast.data.inference.dates import as_times
 from mcfast.data.inputs import as_pairs
 from mcfast.data.ratings import Ratings
 from mcfast.scoring.scorer import Users

@@ -9,74 +9,55 @@ import numpy as np
 import pandas as pd
 
 from mcfast.data.cells import as_pandas, is_frame
-from mcfast.tables.containers import Table
-
-# Bounds tell something of a gap if they admit less than this share of its column's
-# observed values.
-_TELLING = 0.9
+from mcfast.data.table import Table
+from mcfast.tables.encoding import Encoding
 
 
-def design_bounds(table: Table, bounds: Any) -> np.ndarray:
-    """The lower and the upper bound of each cell of the design matrix, infinite where
-    there is none.
+def encoded_bounds(table: Table, encoding: Encoding, bounds: Any) -> np.ndarray:
+    """The lower and the upper bound of each encoded value, infinite where there is
+    none.
     """
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise ValueError(
-            "bounds must be a pair (lower, upper), either of which may be None; got "
-            f"{bounds!r}"
+            "bounds must be a pair (lower, upper), either of which may be None; "
+            f"got {bounds!r}"
         )
-    sides = np.tile(
-        np.array([-np.inf, np.inf])[:, None, None], (1, *table.matrix.shape)
-    )
-    numbers = np.array([column.kind == "number" for column in table.columns])
-    for side, given, default in zip(sides, bounds, (-np.inf, np.inf), strict=True):
+    sides = np.empty((2, table.shape[0], len(encoding.owners)))
+    columns = encoding.starts[encoding.numbers]
+    gaps = table.missing[:, encoding.numbers]
+    for side, given, unbounded in zip(sides, bounds, (-np.inf, np.inf), strict=True):
+        side[:] = unbounded
         if given is not None:
-            cells = _cells(table, given)[:, numbers]
-            side[:, table.starts[numbers]] = np.where(np.isnan(cells), default, cells)
-    if (
-        crossed := np.isnan(table.matrix)
-        & ~((sides[0] <= sides[1]) & (sides[0] < np.inf) & (sides[1] > -np.inf))
-    ).any():
+            cells = _cells(table, given)[:, encoding.numbers]
+            side[:, columns] = np.where(gaps & ~np.isnan(cells), cells, unbounded)
+    lower, upper = sides
+    crossed = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+    if crossed.any():
         row, column = np.argwhere(crossed)[0]
-        name = table.listed([table.layout.owners[column]])
+        name = table.listed([encoding.owners[column]])
         raise ValueError(
             f"the bounds leave no value for row {row} of column {name}: "
             f"{sides[:, row, column].tolist()}"
         )
-    return sides
+    return sides / encoding.units
 
 
 def _cells(table: Table, given: Any) -> np.ndarray:
-    """One side in the table's shape. Labelled bounds are matched by their labels, and
-    may leave columns out.
-    """
-    given = (
-        pd.Series(given)
-        if isinstance(given, Mapping)
-        else as_pandas(given)
-        if is_frame(given)
-        else given
-    )
-    if isinstance(given, pd.Series | pd.DataFrame) and (
-        table.frame is not None or isinstance(given, pd.Series)
+    """One side in the table's shape."""
+    if isinstance(given, Mapping):
+        given = pd.Series(given)
+    elif is_frame(given):
+        given = as_pandas(given)
+    if isinstance(given, pd.Series) and table.is_series:
+        given = given.to_frame(table.names[0])
+    if isinstance(given, pd.Series) or (
+        isinstance(given, pd.DataFrame) and table.frame is not None
     ):
-        names = given.index if isinstance(given, pd.Series) else given.columns
-        if len(unknown := names.difference(table.names)):
-            raise ValueError(
-                f"bounds name the column {unknown[0]!r}, which the table does not have"
-            )
-        given = (
-            given.reindex(table.names)
-            if isinstance(given, pd.Series)
-            else given.reindex_like(table.frame)
-        )
+        given = _matched(table, given)
     try:
-        cells = (
-            given.to_numpy(float, na_value=np.nan)
-            if isinstance(given, pd.Series | pd.DataFrame)
-            else given
-        )
-        return np.broadcast_to(np.asarray(cells, float), table.shape)
+        if isinstance(given, pd.Series | pd.DataFrame):
+            given = given.to_numpy(float, na_value=np.nan)
+        return np.broadcast_to(np.asarray(given, float), table.shape)
     except (TypeError, ValueError):
         wanted = (
             f"None, a number, one for each of the {table.shape[1]} columns, or one "
@@ -85,18 +66,38 @@ def _cells(table: Table, given: Any) -> np.ndarray:
         raise ValueError(f"each side of bounds must be {wanted}") from None
 
 
-def censored_cells(matrix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The gaps whose bounds should inform the fit. Looser ones, such as "not negative",
-    only limit the fills.
-    """
-    censored = np.isnan(matrix) & np.isfinite(bounds).any(axis=0)
-    for column in np.flatnonzero(censored.any(axis=0)):
-        rows, seen = (
-            np.flatnonzero(censored[:, column]),
-            np.sort(matrix[~np.isnan(matrix[:, column]), column]),
+def _matched(table: Table, given: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
+    """Labelled bounds in the order of the table's labels. They may leave some out."""
+    names = given.index if isinstance(given, pd.Series) else given.columns
+    if len(unknown := names.difference(table.names)):
+        raise ValueError(
+            f"bounds name the column {unknown[0]!r}, which the table does not have"
         )
-        admitted = np.searchsorted(
-            seen, bounds[1, rows, column], "right"
-        ) - np.searchsorted(seen, bounds[0, rows, column])
-        censored[rows, column] = admitted < _TELLING * len(seen)
+    if isinstance(given, pd.Series):
+        return given.reindex(table.names)
+    assert table.frame is not None
+    rows = table.frame.index
+    if given.index.isin(rows).all():
+        return given.reindex_like(table.frame)
+    if given.index.equals(pd.RangeIndex(len(rows))):
+        return given.reindex(columns=table.names)
+    raise ValueError(
+        f"bounds name the row {given.index[~given.index.isin(rows)][0]!r}, which "
+        "the table does not have"
+    )
+
+
+def censored_cells(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The gaps whose bounds exclude a tenth or more of their column's observed values.
+
+    Such bounds inform the fit. Looser ones, such as "not negative", only limit the
+    fills.
+    """
+    censored = np.isfinite(bounds).any(axis=0)
+    for column in np.flatnonzero(censored.any(axis=0)):
+        rows = np.flatnonzero(censored[:, column])
+        seen = np.sort(values[~np.isnan(values[:, column]), column])
+        lower, upper = bounds[:, rows, column]
+        admitted = np.searchsorted(seen, upper, "right") - np.searchsorted(seen, lower)
+        censored[rows, column] = admitted < 0.9 * len(seen)
     return censored

@@ -1,12 +1,9 @@
-"""A table taken out as a design matrix, and its gaps filled in a copy of the
-same kind.
-"""
+"""Putting fills back into a copy of the user's own kind of table, in its own types."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -15,267 +12,186 @@ import pandas as pd
 import pyarrow as pa
 
 from mcfast._checks import check_memory
-from mcfast.data.cells import as_pandas, is_frame
-from mcfast.data.matrices import as_float_matrix, is_sparse
+from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
-from mcfast.tables.columns import (
-    Column,
-    describe,
-    is_ranked,
-    names_codes,
-    share_dummies,
-)
-from mcfast.tables.design import Layout, likeliest_levels
-
-_NUMBER, _EMPTY = Column("number", True), Column("empty")
+from mcfast.data.table import Table
+from mcfast.tables.encoding import Angles, Encoding, Labels, Ranks
 
 
-class Table:
-    """An array or a frame, with a `Column` for each of its columns and the design
-    `matrix` that they make.
-    """
-
-    def __init__(
-        self,
-        source: Any,
-        columns: list[Column] | None = None,
-        codes: Collection[int] = (),
-        least_rows: int = 2,
-    ) -> None:
-        """`columns` are given if they were decided on another table. Otherwise
-        `describe` gets the other two.
-        """
-        self.source = source
-        self.frame = as_pandas(source) if is_frame(source) else None
-        if self.frame is None:
-            self.array = (
-                _dense(source) if is_sparse(source) else as_float_matrix(source)
-            )
-            self.shape, self.names = (
-                self.array.shape,
-                pd.RangeIndex(self.array.shape[1]),
-            )
-        else:
-            self.shape, self.names = self.frame.shape, self.frame.columns
-        self._set_columns(
-            self._describe(codes, least_rows) if columns is None else columns
-        )
-
-    def _set_columns(self, columns: list[Column]) -> None:
-        widths = np.array([column.width for column in columns], int)
-        self.columns, self.starts = columns, np.cumsum(widths) - widths
-        owners = np.repeat(np.arange(len(widths)), widths)
-        dummies = np.array(
-            [column.kind not in ("number", "rank", "date") for column in columns], bool
-        )
-        self.fills = np.array([column.fills for column in columns], bool)
-        self.numeric = self.fills & np.array(
-            [column.kind in ("number", "rank") for column in columns], bool
-        )
-        self.layout = Layout(owners, dummies[owners], self.fills[owners])
-        self.matrix = self._design()
-
-    def take_as_numbers(self, positions: set[int]) -> None:
-        """Let these empty columns be filled after all."""
-        self._set_columns(
-            [
-                _NUMBER if k in positions else column
-                for k, column in enumerate(self.columns)
-            ]
-        )
-
-    @cached_property
-    def missing(self) -> np.ndarray:
-        return (
-            np.isnan(self.array)
-            if self.frame is None
-            else self.frame.isna().to_numpy(bool)
-        )
-
-    def _describe(self, codes: Collection[int], least_rows: int) -> list[Column]:
-        empty = (self.missing.sum(axis=0) == self.shape[0]).tolist()
-        columns = [_EMPTY if nothing else _NUMBER for nothing in empty]
-        if self.frame is not None:
-            for k, (name, dtype) in enumerate(self.frame.dtypes.items()):
-                plain = isinstance(dtype, np.dtype) and dtype.kind == "f"
-                if not plain or k in codes or names_codes(name):
-                    columns[k] = describe(self.frame.iloc[:, k], k in codes, least_rows)
-        share_dummies(columns)
-        return columns
-
-    def _design(self) -> np.ndarray:
-        numbers = np.flatnonzero(self.numeric)
-        if len(numbers) == self.shape[1]:
-            return np.ascontiguousarray(
-                self.array if self.frame is None else as_float_matrix(self.frame)
-            )
-        if self.frame is None:
-            return self.array.take(numbers, axis=1)
+def open_table(source: Any, missing: Any = None) -> Table:
+    """The user's table. What a sparse matrix does not store is a gap."""
+    if is_sparse(source):
+        n_rows, n_columns = source.shape
         check_memory(
-            32 * self.shape[0] * len(self.layout.owners),
-            "this table, with its categories as dummies,",
+            32.0 * n_rows * n_columns, f"a dense {n_rows:,} x {n_columns:,} table"
         )
-        matrix = np.empty((self.shape[0], len(self.layout.owners)))
-        if len(numbers):
-            matrix[:, self.starts[numbers]] = as_float_matrix(
-                self.frame.iloc[:, numbers]
-            )
-        for k in np.flatnonzero(~self.numeric).tolist():
-            if self.columns[k].width:
-                matrix[:, self.block(k)] = self.columns[k].encode(self.frame.iloc[:, k])
-        return matrix
+        entries = Ratings.from_matrix(source).by_user
+        source = np.full(source.shape, np.nan)
+        source[entries.rows(), entries.indices] = entries.values
+    return Table(source, missing)
 
-    def block(self, position: int) -> slice:
-        """A column's places in the design matrix."""
-        return slice(
-            self.starts[position], self.starts[position] + self.columns[position].width
+
+def with_fills(
+    table: Table, encoding: Encoding, values: np.ndarray, zeros: Sequence[int] = ()
+) -> Any:
+    """A copy of the table with its gaps taken from these encoded values.
+
+    The gaps in the columns `zeros` get 0.
+    """
+    positions = np.unique(encoding.owners[encoding.fills])
+    plain = len(encoding.numbers) == len(positions) == table.shape[1]
+    if plain and table.frame is None:
+        return _filled_array(table.array, table.missing, values, encoding)
+    if (
+        plain
+        and isinstance(table.source, pd.DataFrame)
+        and table.floats.all()
+        and table.source.dtypes.nunique() == 1
+    ):
+        array = _filled_array(table.source.to_numpy(), table.missing, values, encoding)
+        return pd.DataFrame(
+            array, table.source.index, table.names, copy=False
+        ).__finalize__(table.source)
+
+    gappy = table.missing.sum(axis=0) > 0
+    columns = {}
+    for position in positions[gappy[positions]].tolist():
+        missing = table.missing[:, position]
+        fills = encoding.decode(values[missing, encoding.block(position)], position)
+        coder = encoding.coders.get(position)
+        columns[position] = _filled_column(
+            table.field(position), fills, missing, isinstance(coder, Labels | Ranks)
         )
-
-    def empty_columns(self) -> list[int]:
-        return [k for k, column in enumerate(self.columns) if column.kind == "empty"]
-
-    def listed(self, positions: Sequence[int]) -> str:
-        names: list[Hashable] = self.names[list(positions[:10])].tolist()
-        return ", ".join(map(repr, names)) + ", ..." * (len(positions) > 10)
-
-    def check_learnable(self) -> None:
-        if not self.shape[0]:
-            raise ValueError("the table has no rows")
-        if len(self.empty_columns()) == self.shape[1]:
-            raise ValueError("the table has no values")
-        if not self.fills.any():
-            raise ValueError(
-                "the table has no columns of numbers or categories, only ids, dates "
-                "or free text"
-            )
-
-    def filled(self, values: np.ndarray, zeros: Sequence[int] = ()) -> Any:
-        """A copy of the source with its gaps taken from this design matrix, or 0 in the
-        columns `zeros`.
-        """
-        if self.frame is None:
-            if self.fills.all() and values.dtype == self.array.dtype:
-                return values
-            result = self.array.copy()
-            result[:, zeros] = np.nan_to_num(result[:, zeros])
-            result[:, self.fills] = values
-            return result
-        if (
-            self.numeric.all()
-            and self.frame is self.source
-            and (self.frame.dtypes == values.dtype).all()
-        ):
-            return pd.DataFrame(
-                values, self.frame.index, self.frame.columns
-            ).__finalize__(self.frame)
-        gappy, columns = self.missing.sum(axis=0) > 0, {}
-        for k in np.flatnonzero(gappy & self.fills).tolist():
-            missing = self.missing[:, k]
-            columns[k] = _filled_column(
-                self.frame.iloc[:, k],
-                self.columns[k],
-                values[missing, self.block(k)],
-                missing,
-            )
-        for k in zeros:
-            if gappy[k] and self.frame.dtypes.iloc[k].kind in "iuf":
-                columns[k] = self.frame.iloc[:, k].fillna(0).array
-        if self.frame is not self.source:
-            frame = nw.from_native(self.source, eager_only=True)
-            replaced = (
-                _like(frame[frame.columns[k]], column, self.missing[:, k])
-                for k, column in columns.items()
-            )
-            return frame.with_columns(*replaced).to_native()
-        result = self.frame.copy()
-        for position, column in columns.items():
-            # As a series, or pandas would infer a type for a column of objects.
-            result.isetitem(
-                position,
-                pd.Series(column, result.index, self.frame.dtypes.iloc[position]),
-            )
-        return result
-
-    def like_source(self, deviations: np.ndarray) -> Any:
-        """Deviations of the design matrix in the source's shape: 0 for observed cells,
-        NaN for gaps that have none.
-        """
-        values = np.where(self.missing, np.nan, 0.0).astype(
-            self.matrix.dtype, copy=False
-        )
-        values[:, self.numeric] = deviations[:, self.starts[self.numeric]]
-        if self.frame is None:
-            return values
-        if self.frame is self.source:
-            return pd.DataFrame(values, self.frame.index, self.frame.columns)
-        backend = nw.from_native(self.source, eager_only=True).implementation
-        return nw.from_dict(
-            dict(zip(self.names, values.T, strict=True)), backend=backend
-        ).to_native()
+    for position in zeros:
+        cells = table.field(position)
+        if gappy[position] and cells.dtype.kind in "iuf":
+            columns[position] = cells.fillna(0)
+    return _with_columns(table, columns)
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    check_memory(
-        32 * np.prod(matrix.shape, dtype=float),
-        f"a dense {matrix.shape[0]:,} x {matrix.shape[1]:,} table",
+def deviations_like(table: Table, encoding: Encoding, variances: np.ndarray) -> Any:
+    """The standard deviations of the fills, in the table's kind of container.
+
+    They are 0 at observed cells, and NaN in gaps that get no number.
+    """
+    deviations = np.full(table.shape, np.nan)
+    numbers = encoding.fills & (encoding.n_labels == 0)
+    deviations[:, encoding.owners[numbers]] = (
+        np.sqrt(variances[:, numbers]) * encoding.units[numbers]
     )
-    entries, dense = Ratings.from_matrix(matrix).by_user, np.full(matrix.shape, np.nan)
-    dense[entries.rows(), entries.indices] = entries.values
-    return dense
+    for position, coder in encoding.coders.items():
+        if isinstance(coder, Angles):
+            # The circular standard deviation, from the length of the mean direction.
+            block = encoding.block(position)
+            lengths = np.sqrt(np.clip(1 - variances[:, block].sum(axis=1), 0.01, 1))
+            deviations[:, position] = np.degrees(np.sqrt(-2 * np.log(lengths)))
+    deviations[~table.missing] = 0
+    if table.frame is None:
+        return deviations.astype(table.array.dtype, copy=False)
+    if isinstance(table.container, pd.DataFrame):
+        return _as_source(
+            table, pd.DataFrame(deviations, table.frame.index, table.names)
+        )
+    backend = nw.from_native(table.container, eager_only=True).implementation
+    columns = dict(zip(table.names, deviations.T, strict=True))
+    return _as_source(table, nw.from_dict(columns, backend=backend).to_native())
+
+
+def _filled_array(
+    array: np.ndarray, missing: np.ndarray, values: np.ndarray, encoding: Encoding
+) -> np.ndarray:
+    fills = values[:, : array.shape[1]]
+    if (encoding.units != 1).any() or array.dtype != np.float64:
+        fills = _as_floats(fills * encoding.units[: array.shape[1]], array.dtype)
+    return np.where(missing, fills, array)
+
+
+def _as_floats(fills: np.ndarray, dtype: Any) -> np.ndarray:
+    limits = np.finfo(dtype)
+    return fills.clip(limits.min, limits.max).astype(dtype)
+
+
+def _with_columns(table: Table, columns: dict[int, pd.Series]) -> Any:
+    if table.frame is None:
+        array = table.array.copy()
+        for position, cells in columns.items():
+            array[:, position] = cells
+        return array
+    if isinstance(table.container, pd.DataFrame):
+        result = table.frame.copy()
+        for position, cells in columns.items():
+            dtype = table.container.dtypes.iloc[position]
+            # Arrow's dictionaries were read as categories, and `missing=` made integers
+            # nullable.
+            if isinstance(dtype, pd.ArrowDtype) and isinstance(
+                cells.dtype, pd.CategoricalDtype
+            ):
+                cells = pd.Series(
+                    pa.array(cells).cast(dtype.pyarrow_dtype), dtype=dtype
+                )
+            elif dtype.kind in "iu" and cells.dtype.kind in "iu":
+                cells = cells.astype(dtype)
+            # As a series, or pandas would infer a type for a column of objects.
+            result.isetitem(position, pd.Series(cells.array, result.index, cells.dtype))
+        return _as_source(table, result)
+    frame = nw.from_native(table.container, eager_only=True)
+    replaced = [
+        _in_library(frame[frame.columns[k]], cells, table.missing[:, k])
+        for k, cells in columns.items()
+    ]
+    return _as_source(table, frame.with_columns(*replaced).to_native())
+
+
+def _as_source(table: Table, frame: Any) -> Any:
+    """The frame, or its only column if the table was a Series."""
+    if not table.is_series:
+        return frame
+    if isinstance(frame, pd.DataFrame):
+        return frame.iloc[:, 0].rename(table.source.name)
+    return nw.from_native(frame, eager_only=True)[:, 0].to_native()
 
 
 def _filled_column(
-    cells: pd.Series, column: Column, values: np.ndarray, missing: np.ndarray
-) -> Any:
-    """The cells, of the same type, with fills in their gaps. `values` are the gaps'
-    rows of the design matrix.
-    """
+    cells: pd.Series, fills: np.ndarray, missing: np.ndarray, are_labels: bool
+) -> pd.Series:
+    """The cells with these fills in their gaps, in their own type if possible."""
     if isinstance(cells.dtype, pd.SparseDtype):  # it cannot be assigned to
-        return pd.array(
-            _filled_column(cells.sparse.to_dense(), column, values, missing),
-            dtype=cells.dtype,
+        return _filled_column(
+            cells.sparse.to_dense(), fills, missing, are_labels
+        ).astype(cells.dtype)
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.cat.add_categories(
+            pd.Index(pd.unique(fills)).difference(cells.cat.categories)
         )
-    fills: Any = values[:, 0] if column.width else None
-    if column.kind == "category":
-        codes = likeliest_levels(values, len(column.levels))
-        fills = np.array(column.levels, object)[codes]
-        if isinstance(cells.dtype, pd.CategoricalDtype) and len(
-            new := set(fills) - set(cells.dtype.categories)
-        ):
-            raise ValueError(
-                f"column {cells.name!r} lacks the category {new.pop()!r}, which it "
-                "had in fit"
-            )
-    elif is_ranked(cells.dtype):
-        categories = cells.dtype.categories
-        ranks = (
-            categories.to_numpy(np.float64)
-            if categories.dtype.kind in "iuf"
-            else 1 + np.arange(len(categories))
-        )
-        fills = categories[np.abs(fills[:, None] - ranks).argmin(axis=1)]
+    elif are_labels:
+        # A batch's column of blanks is read as floats, which cannot hold labels.
+        if missing.all():
+            return pd.Series(fills).infer_objects()
     elif cells.dtype.kind in "iu":
-        limits = np.iinfo(cells.dtype.numpy_dtype)
-        fills = (
-            np.rint(fills)
-            .clip(limits.min, np.nextafter(float(limits.max), 0) + 0.5)
-            .astype(limits.dtype)
-        )
-    elif cells.dtype.kind != "f":
-        fills = _like_objects(cells.dropna(), fills)
+        fills = _as_integers(fills, getattr(cells.dtype, "numpy_dtype", cells.dtype))
+    elif cells.dtype.kind == "f":
+        fills = _as_floats(fills, getattr(cells.dtype, "numpy_dtype", cells.dtype))
     else:
-        floats = np.finfo(getattr(cells.dtype, "numpy_dtype", cells.dtype))
-        fills = fills.clip(floats.min, floats.max).astype(floats.dtype)
+        fills = _like_objects(cells.dropna(), fills)
     filled = cells.array.copy()
     filled[missing] = fills
-    return filled
+    return pd.Series(filled, dtype=cells.dtype)
 
 
-def _like_objects(seen: pd.Series, fills: np.ndarray) -> list[Any]:
+def _as_integers(fills: np.ndarray, dtype: Any) -> np.ndarray:
+    limits = np.iinfo(dtype)
+    # The largest 64-bit integers round upwards as floats.
+    highest = np.nextafter(float(limits.max), 0) + 0.5
+    return np.rint(fills).clip(limits.min, highest).astype(dtype)
+
+
+def _like_objects(seen: pd.Series, fills: np.ndarray) -> Any:
     kind = pd.api.types.infer_dtype(seen.astype(object))
     if kind == "decimal":
         places = max(0, *(-value.as_tuple().exponent for value in seen))
         return [Decimal(f"{value:.{places}f}") for value in fills]
+    if kind == "string":
+        return list(map(str, fills.tolist()))
     return (
         [round(value) for value in fills.tolist()]
         if kind == "integer"
@@ -283,15 +199,21 @@ def _like_objects(seen: pd.Series, fills: np.ndarray) -> list[Any]:
     )
 
 
-def _like(series: nw.Series[Any], filled: Any, missing: np.ndarray) -> nw.Series[Any]:
-    """The filled pandas column as a series of the same library and type as the one that
-    it came from.
-    """
+def _in_library(
+    series: nw.Series[Any], filled: pd.Series, missing: np.ndarray
+) -> nw.Series[Any]:
+    """A filled pandas column as a series of the library and type that it came from."""
+    cells = pa.chunked_array([pa.array(filled, from_pandas=True)])
+    # A batch for an `Imputer` may have come in a type that cannot hold the fills.
+    needs_floats = filled.dtype.kind == "f" and not series.dtype.is_float()
+    if needs_floats or (missing.all() and filled.dtype.kind not in "iuf"):
+        return nw.from_arrow(
+            pa.table({series.name: cells}), backend=series.implementation
+        )[series.name]
     if series.implementation.is_pyarrow():
-        cells = pa.chunked_array([pa.array(pd.Series(filled), from_pandas=True)]).cast(
-            series.to_native().type
-        )
-        return nw.from_native(cells, series_only=True).alias(series.name)
+        return nw.from_native(
+            cells.cast(series.to_native().type), series_only=True
+        ).alias(series.name)
     return series.scatter(
         np.flatnonzero(missing).tolist(), np.asarray(filled[missing], object).tolist()
     )

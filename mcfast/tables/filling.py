@@ -1,222 +1,192 @@
-"""One table from start to end: its censored cells, its order in time, and the model of
-its rows.
-"""
+"""`describe` and `complete`."""
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import replace
-from functools import cache
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mcfast._kernels import single_threaded_blas
-from mcfast.models.registry import as_model
-from mcfast.tables.bounds import censored_cells, design_bounds
-from mcfast.tables.chain import Chain
-from mcfast.tables.containers import Table
-from mcfast.tables.design import HeldOut
-from mcfast.tables.limits import open_range
+from mcfast._parameters import flag
+from mcfast.base import Model
+from mcfast.data.inference.structure import Structure, infer_structure
+from mcfast.tables.containers import deviations_like, open_table, with_fills
+from mcfast.tables.draws.sampler import censored_moments
+from mcfast.tables.estimates import Estimate, HeldOut
+from mcfast.tables.job import Job
 from mcfast.tables.model import TableModel
-from mcfast.tables.named import ModelFiller
-from mcfast.tables.ordered import OrderedTable
-from mcfast.tables.report import make_report
-from mcfast.tables.scales import magnitudes
-from mcfast.tables.timeline import find_timeline
-
-# A sampler's steps between two draws, and those that give a censored cell's mean.
-_THINNING, _AVERAGED = 5, 60
+from mcfast.tables.named import NamedModel, refuse_options
+from mcfast.tables.settings import Settings
 
 
-def make_filler(model: Any, **params: Any) -> TableModel | ModelFiller:
-    """`BayesianMF` with biases stands for the table model, which takes the same
-    parameters.
+def describe(
+    table: Any,
+    *,
+    kinds: Mapping[Hashable, str] | None = None,
+    order: Any = None,
+    group: Any = None,
+    missing: Any = None,
+) -> Structure:
+    """Return what `complete` takes a table for: its columns' kinds, its time and
+    groups.
+
+    Whatever it got wrong, set with these keywords here and in `complete`.
+
+    Parameters
+    ----------
+    table : array, Series, or pandas, Polars or Arrow frame
+        Gaps are NaN, null or masked.
+    kinds : dict, default=None
+        The kinds of some columns, by name: "number", "angle" (in degrees), "ordinal",
+        "category", "date", "id" or "text". The last three are never filled.
+    order : name, list of names, {"rows", "columns"} or False, default=None
+        What gives the time: a column or index level, the parts of a date such as
+        ``["year", "month"]``, an axis, or nothing. By default it is found.
+    group : name, list of names or False, default=None
+        The columns or index levels that tell the units, people or sites apart. By
+        default they are found.
+    missing : value, list or dict, default=None
+        Values that stand for a gap, such as 99: in all columns, or by column name.
+
+    Returns
+    -------
+    Structure
+        Print it, or read its `columns`, `order` and `group`.
+
+    Examples
+    --------
+    >>> import pandas as pd, mcfast
+    >>> table = pd.DataFrame(
+    ...     {"site": list("aabb"), "year": [2023, 2024] * 2, "rain": [1.5, None, 7, 8]}
+    ... )
+    >>> structure = mcfast.describe(table)
+    >>> structure.order, structure.group
+    (['year'], ['site'])
     """
-    chosen = as_model("BayesianMF" if model is None else model, **params)
-    chosen.check_parameters()
-    settings = chosen.get_params(deep=False)
-    if type(chosen).__name__ != "BayesianMF" or not settings["biases"]:
-        return ModelFiller(chosen)
-    return TableModel(**{name: settings[name] for name in TableModel().get_params()})
+    return infer_structure(open_table(table, missing), kinds, order, group)[0]
 
 
-def start_filling(
-    table: Table, model: Any, params: dict[str, Any], **options: Any
-) -> Filling | NamedFilling:
-    """Check the table, and say which columns stay empty. `options` are those that only
-    the default model takes.
+def complete(
+    table: Any,
+    model: str | Model | None = None,
+    *,
+    return_std: bool = False,
+    bounds: tuple[Any, Any] | None = None,
+    kinds: Mapping[Hashable, str] | None = None,
+    order: Any = None,
+    group: Any = None,
+    missing: Any = None,
+    **params: Any,
+) -> Any:
+    """Return a copy of an array or a frame with its gaps filled.
+
+    Numbers, integers, booleans and categories are filled, and each keeps its type. A
+    gap is predicted from the rest of its row, from the rows around it in time, and from
+    its group. Ids, dates and free text are never filled. Observed cells come back bit
+    for bit.
+
+    Parameters
+    ----------
+    table : array, Series, or pandas, Polars or Arrow frame
+        Gaps are NaN, null or masked. Columns may be in any units.
+    model : str or Model, default=None
+        A model of ratings to use instead of the default, such as "softimpute". It gets
+        standardised columns, unless it was given a parameter in the data's units, such
+        as `reg`.
+    return_std : bool, default=False
+        Whether to return the standard deviation of each cell's error too.
+    bounds : (lower, upper), default=None
+        What is known of the gaps in columns of numbers, such as ``(0,
+        detection_limit)``. Each side is None, a number, one for each column (a
+        sequence, or a dict or Series by name), or one for each cell. NaN means no
+        bound.
+    kinds : dict, default=None
+        As for `describe`.
+    order : name, list of names, {"rows", "columns"} or False, default=None
+        As for `describe`.
+    group : name, list of names or False, default=None
+        As for `describe`.
+    missing : value, list or dict, default=None
+        As for `describe`. Such cells are filled.
+    **params
+        The model's parameters. The default takes `n_jobs`, `random_state` and
+        `verbose`; `max_iter` and `tol` for its linear model of rows; `rank`, which
+        makes that a plain factor model; and `dtype`, the factor model's precision.
+
+    Returns
+    -------
+    filled : the same kind of container as `table`
+        With the same labels and column types.
+    deviations : the same kind of container, of floats
+        Only with `return_std`. They are 0 at observed cells, and NaN in the gaps of
+        columns that are not numbers.
+
+    See Also
+    --------
+    describe : What the table is taken for.
+    Imputer : The same for scikit-learn's pipelines.
+    multiple_impute : Several fills, for honest standard errors.
+
+    Examples
+    --------
+    >>> import pandas as pd, mcfast
+    >>> table = pd.DataFrame(
+    ...     {"rooms": [1, 2, 3, 4, 5, 6], "rent": [310, None, 905, 1190, 1500, 1810]}
+    ... )
+    >>> float(mcfast.complete(table).rent[1].round(-2))
+    600.0
     """
-    filler = make_filler(model, **params)
-    table.check_learnable()
-    if isinstance(filler, TableModel):
-        filling: Filling | NamedFilling = Filling(
-            table, filler, options.get("bounds"), options.get("order")
+    flag("return_std", return_std)
+    if model is not None:
+        refuse_options(
+            model, return_std=return_std, bounds=bounds, order=order, group=group
         )
-    elif given := [
-        name
-        for name, value in options.items()
-        if value is not None and value is not False
-    ]:
-        raise ValueError(
-            f"{given[0]} needs the default model, and not {type(filler.model).__name__}"
-        )
-    else:
-        filling = NamedFilling(table, filler)
-    if empty := table.empty_columns():
-        warnings.warn(
-            f"there are no values in column {table.listed(empty)}, so it stays empty",
-            stacklevel=3,
-        )
-    return filling
+        order = group = False
+    job = Job(open_table(table, missing), bounds, kinds=kinds, order=order, group=group)
+    estimate, _ = fill(job, model, params, spread=return_std)
+    filled = with_fills(job.table, job.encoding, estimate.means)
+    if return_std:
+        return filled, deviations_like(job.table, job.encoding, estimate.variances)
+    return filled
 
 
-class NamedFilling:
-    """A table filled by a model of ratings."""
+def fill(
+    job: Job,
+    model: str | Model | None,
+    params: dict[str, Any],
+    spread: bool = False,
+    judged: bool = False,
+) -> tuple[Estimate, HeldOut]:
+    """The job's encoded values filled, and held-out cells by which to judge the fills.
 
-    def __init__(self, table: Table, filler: ModelFiller) -> None:
-        self.table, self.filler = table, filler
-
-    def fill(self, spread: bool = False) -> tuple[np.ndarray, None]:
-        if not np.isnan(self.table.matrix).any():
-            return self.table.matrix.copy(), None
-        self.filler.fit(self.table.matrix, self.table.layout)
-        return self.filler.fitted_rows(self.table.matrix), None
-
-    def report(self) -> pd.DataFrame:
-        return make_report(
-            self.table, self.filler.held_out(self.table.matrix, self.table.layout)
-        )
-
-
-class Filling:
-    """A table filled by the default model."""
-
-    def __init__(
-        self, table: Table, model: TableModel, bounds: Any = None, order: Any = None
-    ) -> None:
-        self.table, self.settings = table, model.settings()
-        self.model = replace(model, random_state=self.settings.seed)
-        # first, since it may add empty columns to the matrix.
-        self.timeline = find_timeline(table, order)
-        self.missing = np.isnan(table.matrix)
-        self.layout = replace(
-            table.layout, wanted=table.layout.wanted & self.missing.any(axis=0)
-        )
-        self.bounds = None if bounds is None else design_bounds(table, bounds)
-        self.censored = (
-            np.zeros_like(self.missing)
-            if self.bounds is None
-            else censored_cells(table.matrix, self.bounds)
-        )
-        self.held_out = HeldOut.nothing()
-
-    def fill(self, spread: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
-        """The design matrix filled, and with `spread` the deviation of each cell."""
+    A named model holds cells out only if the fills are to be `judged`.
+    """
+    job.warn_of_empty_columns()
+    if model is None:
         with single_threaded_blas():
-            matrix, censored_deviations = self._with_censored()
-            filled, deviations = self._fill(matrix, self._ordered(matrix), spread)
-        if deviations is not None:
-            deviations[self.censored] = censored_deviations
-        return self._within_bounds(filled), deviations
+            return _fill_by_default(job, Settings.from_parameters(params), spread)
+    named = NamedModel(model, params, job.encoding.n_labels)
+    if not job.gaps.any():
+        return Estimate(job.values, np.empty(0)), HeldOut.nothing()
+    held_out = named.held_out(job.values) if judged else HeldOut.nothing()
+    return Estimate(named.fill(job.values), np.empty(0)), held_out
 
-    def report(self) -> pd.DataFrame:
-        """After `fill`."""
-        return make_report(self.table, self.held_out)
 
-    def draws(self, n: int) -> list[np.ndarray]:
-        """Design matrices with their gaps drawn."""
-        matrix, limits = self.table.matrix, open_range(self.table.matrix)
-        if not self.missing.any():
-            return [matrix.copy() for _ in range(n)]
-        with single_threaded_blas():
-            tables = [drawn for drawn, _ in self._chain().run(n, _THINNING)]
-            if (
-                self.timeline is not None
-                and (ordered := self._ordered(known := self._with_censored()[0]))
-                is not None
-            ):
-                self._fill(known, ordered, spread=False)
-                ordered.redraw(
-                    tables, self.missing & ~self.censored & ~self.layout.dummies
-                )
-        for drawn in tables:
-            drawn[:] = np.where(
-                self.missing,
-                np.where(
-                    self.censored, drawn, np.fmin(np.fmax(drawn, limits[0]), limits[1])
-                ),
-                matrix,
-            )
-        return [
-            self._within_bounds(drawn.astype(matrix.dtype, copy=False))
-            for drawn in tables
-        ]
-
-    def _fill(
-        self, matrix: np.ndarray, ordered: OrderedTable | None, spread: bool
-    ) -> tuple[np.ndarray, Any]:
-        @cache
-        def by_rows() -> tuple[np.ndarray, Any]:
-            self.held_out = self.model.fit(matrix, self.layout, spread, kept=False)
-            return self.model.predict(matrix, spread)
-
-        if ordered is None and (np.isnan(matrix) & self.layout.wanted).any():
-            return by_rows()
-        filled, deviations = matrix.copy(), np.zeros(matrix.shape) if spread else None
-        if ordered is None:
-            return filled, deviations
-        held_out = ordered.fill(filled, deviations, lambda: by_rows()[0])
-        if (left := np.isnan(filled) & self.layout.wanted).any():
-            filled[left] = by_rows()[0][left]
-            if deviations is not None:
-                deviations[left] = by_rows()[1][left]
-        others = ~np.isin(self.held_out.columns, held_out.columns)
-        self.held_out = HeldOut(
-            *(
-                np.append(a[others], b)
-                for a, b in zip(self.held_out, held_out, strict=True)
-            )
-        )
-        return filled, deviations
-
-    def _ordered(self, matrix: np.ndarray) -> OrderedTable | None:
-        """None if the table has no order, or one that tells nothing."""
-        if self.timeline is None:
-            return None
-        dates = np.array([column.kind == "date" for column in self.table.columns])[
-            self.layout.owners
-        ]
-        ordered = OrderedTable(matrix, self.layout, dates, self.timeline, self.settings)
-        return ordered if ordered.follows_order() else None
-
-    def _chain(self) -> Chain:
-        return Chain(
-            self.table.matrix, self.layout, self.bounds, self.censored, self.settings
-        )
-
-    def _with_censored(self) -> tuple[np.ndarray, np.ndarray | float]:
-        """The matrix with the censored cells' expected values, and those cells'
-        deviations.
-        """
-        if not self.censored.any():
-            return self.table.matrix, 0.0
-        pairs = [
-            (drawn[self.censored], mean[self.censored])
-            for drawn, mean in self._chain().run(_AVERAGED, 1)
-        ]
-        (draws, means), matrix = (
-            np.transpose(pairs, (1, 0, 2)),
-            self.table.matrix.copy(),
-        )
-        matrix[self.censored] = means.mean(axis=0)
-        sizes = magnitudes(draws)
-        return matrix, (draws / sizes).std(axis=0, ddof=1) * sizes
-
-    def _within_bounds(self, filled: np.ndarray) -> np.ndarray:
-        if self.bounds is not None:
-            filled[self.missing] = filled[self.missing].clip(
-                *self.bounds[:, self.missing]
-            )
-        return filled
+def _fill_by_default(
+    job: Job, settings: Settings, spread: bool
+) -> tuple[Estimate, HeldOut]:
+    values = job.values
+    censored = job.censored
+    expected = Estimate(np.empty(0), np.empty(0))
+    if censored.any():
+        # Censored cells get their expected values first, and then count as observed.
+        expected = censored_moments(job, settings)
+        values = values.copy()
+        values[censored] = expected.means
+    model = TableModel(values, job.encoding.n_labels, settings, spread)
+    estimate = model.fill(job.gaps & ~censored, job.arrangement)
+    estimate.means[censored], estimate.variances[censored] = expected
+    if job.bounds is not None:
+        estimate.means.clip(*job.bounds, out=estimate.means)
+    return estimate, model.held_out.select(~np.isnan(job.values[model.held_out.cells]))

@@ -1,8 +1,8 @@
-"""`complete` and `Imputer`."""
+"""`Imputer`: the model of rows as a scikit-learn transformer."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,90 +13,20 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mcfast._kernels import single_threaded_blas
 from mcfast._parameters import flag
 from mcfast.base import Model
-from mcfast.data.cells import as_pandas, is_frame
+from mcfast.data.cells import as_floats, is_frame
 from mcfast.data.matrices import as_float_matrix
-from mcfast.tables.columns import is_ranked
-from mcfast.tables.containers import Table
-from mcfast.tables.design import LEAST_GROUP
-
-
-def complete(
-    table: Any,
-    model: str | Model | None = None,
-    *,
-    return_std: bool = False,
-    bounds: tuple[Any, Any] | None = None,
-    order: Hashable = None,
-    **params: Any,
-) -> Any:
-    """Return a copy of an array or a frame with its gaps filled.
-
-    Numbers, integers, booleans and categories predict each other and are filled, and
-    each keeps its type. Dates only predict. Ids, codes, free text and columns with no
-    values pass through. Observed cells come back bit for bit.
-
-    Parameters
-    ----------
-    table : array, or pandas, Polars or Arrow frame
-        Gaps are NaN, null or masked. Columns may be in any units.
-    model : str or Model, default=None
-        A model of ratings to use instead of the default, such as "softimpute". It gets
-        standardised columns, unless it was given a parameter in the data's units, such
-        as `reg`.
-    return_std : bool, default=False
-        Whether to return the standard deviation of each cell's error too.
-    bounds : (lower, upper), default=None
-        What is known of the gaps in columns of numbers, such as
-        ``(0, detection_limit)``. Each side is None, a number, one for each column (a
-        sequence, or a dict or Series by name), or one for each cell. NaN means no
-        bound.
-    order : {"rows", "columns", False} or column name, default=None
-        Which axis runs in time, so that gaps are filled from their neighbours and from
-        any cycle. By default it is found from dates, times or years among the labels,
-        or in a column.
-    **params
-        The model's parameters. The default takes `n_jobs`, `random_state`, `verbose`,
-        `max_iter`, `tol`, `dtype` and `rank`, which asks for the plain factor model of
-        that rank.
-
-    Returns
-    -------
-    filled : the same kind of container as `table`
-        With the same labels and column types.
-    deviations : the same kind of container, of floats
-        Only with `return_std`. They are 0 at observed cells, and NaN in the gaps of
-        columns that are not numbers.
-
-    See Also
-    --------
-    Imputer : The same for scikit-learn's pipelines.
-    multiple_impute : Several fills, for honest standard errors.
-
-    Examples
-    --------
-    >>> import pandas as pd, mcfast
-    >>> table = pd.DataFrame(
-    ...     {"rooms": [1, 2, 3, 4, 5, 6], "rent": [310, None, 905, 1190, 1500, 1810]}
-    ... )
-    >>> float(mcfast.complete(table).rent[1].round(-2))
-    600.0
-    """
-    # here, since listing the models imports this module.
-    from mcfast.tables.filling import start_filling
-
-    flag("return_std", return_std)
-    cells = Table(table)
-    filling = start_filling(
-        cells, model, params, bounds=bounds, order=order, return_std=bool(return_std)
-    )
-    values, deviations = filling.fill(return_std)
-    return (
-        cells.filled(values)
-        if deviations is None
-        else (cells.filled(values), cells.like_source(deviations))
-    )
+from mcfast.data.table import Table
+from mcfast.tables.containers import with_fills
+from mcfast.tables.estimates import HeldOut
+from mcfast.tables.job import Job
+from mcfast.tables.named import NamedModel
+from mcfast.tables.outliers import Screen
+from mcfast.tables.report import make_report
+from mcfast.tables.rows.model import RowModel
+from mcfast.tables.settings import PRIVATE_ROWS, Settings
 
 
 @dataclass(eq=False, repr=False)
@@ -105,19 +35,34 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     `transform` fills each row from its own cells and the fitted model, never from the
     rows around it, so that nothing leaks from one row of a test set to another. The
-    fitted model holds parameters, and averages over five rows or more.
+    fitted model holds parameters and averages over five rows or more, and no ids, names
+    or contact details.
 
     Parameters
     ----------
     model : str or Model, default=None
-        As in `complete`. ``BayesianMF(...)`` stands for the default with those
-        parameters, such as `random_state`.
+        As in `complete`.
     add_indicator : bool, default=False
         Whether to append a column of 0 and 1 for each column that had gaps in `fit`,
         which marks its gaps.
+    kinds : dict, default=None
+        As for `describe`.
+    missing : value, list or dict, default=None
+        As for `describe`.
+    rank : int or "auto", default="auto"
+        A number asks for the plain factor model of that rank, which is quicker.
+    n_jobs : int, default=-1
+        The number of threads; -1 is all cores.
+    random_state : int, Generator or None, default=0
+        The seed.
+    verbose : bool, default=None
+        Whether to show progress. By default it shows on a terminal, once the work has
+        proved long.
 
     Attributes
     ----------
+    structure_ : Structure
+        What each column was taken for, as `describe` shows it.
     report_ : DataFrame
         For each column: its `kind`, its number of `gaps`, the model's `error` on
         held-out cells, and the `mean_error` of the column's mean on the same cells.
@@ -147,6 +92,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     model: str | Model | None = None
     add_indicator: bool = False
+    kinds: Mapping[Hashable, str] | None = None
+    missing: Any = None
+    rank: int | str = "auto"
+    n_jobs: int | None = -1
+    random_state: Any = 0
+    verbose: bool | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from a table with or without gaps.
@@ -163,28 +114,27 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self : Imputer
             The fitted imputer.
         """
-        from mcfast.tables.filling import make_filler
-        from mcfast.tables.model import TableModel
-        from mcfast.tables.report import make_report
-
         flag("add_indicator", self.add_indicator)
-        filler, cells = (
-            make_filler(self.model),
-            Table(self._validated(X, reset=True), least_rows=LEAST_GROUP),
-        )
-        cells.check_learnable()
-        if isinstance(filler, TableModel):
-            held_out = filler.fit(cells.matrix, cells.layout)
-        else:
-            held_out = filler.held_out(cells.matrix, cells.layout)
-            filler.fit(cells.matrix, cells.layout)
-        self.filler_, self.columns_, self.n_iter_ = (
-            filler,
-            cells.columns,
-            filler.n_iter_,
-        )
-        self.report_ = make_report(cells, held_out)
-        self.indicated_ = np.flatnonzero(cells.missing.any(axis=0) & self.add_indicator)
+        table = Table(self._validated(X, reset=True), self.missing)
+        job = Job(table, least_rows=PRIVATE_ROWS, kinds=self.kinds, shared=True)
+        self.structure_ = job.structure
+        self.encoding_ = job.encoding
+        with single_threaded_blas():
+            held_out = (
+                self._fit_default(job)
+                if self.model is None
+                else self._fit_named(self.model, job)
+            )
+        self.n_iter_ = self.filler_.n_iter
+        self.report_ = make_report(job.structure, job.encoding, job.values, held_out)
+        self.indicated_ = np.flatnonzero(table.missing.any(axis=0) & self.add_indicator)
+        self.integers_ = [
+            k
+            for k in job.encoding.numbers
+            if not table.floats[k] and table.field(k).dtype.kind in "iu"
+        ]
+        numeric = set(self.report_["kind"]) <= {"number", "angle", "ordinal", "empty"}
+        self.needs_frame_ = is_frame(X) and not numeric
         return self
 
     def transform(self, X: Any) -> Any:
@@ -202,50 +152,25 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             columns.
         """
         check_is_fitted(self, "filler_")
-        if not is_frame(X) and any(
-            column.kind not in ("number", "rank", "empty") for column in self.columns_
-        ):
+        if self.needs_frame_ and not is_frame(X):
             raise ValueError(
-                "this Imputer was fitted to a frame with labels, text or dates: pass "
-                "it such a frame"
+                "this Imputer was fitted to a frame with labels, text or dates: "
+                "pass it such a frame"
             )
-        X = self._validated(X, reset=False)
-        for (name, dtype), column in (
-            zip(as_pandas(X).dtypes.items(), self.columns_, strict=True)
-            if is_frame(X)
-            else ()
-        ):
-            if column.kind == "rank" and not (
-                is_ranked(dtype) and dtype.categories.tolist() == column.levels
-            ):
-                raise ValueError(
-                    f"column {name!r} must have the ordered categories that it had in "
-                    f"fit: {column.levels}"
-                )
-        cells = Table(X, self.columns_)
-        filled = cells.filled(
-            self.filler_.predict(cells.matrix)[0], zeros=cells.empty_columns()
+        table = Table(self._validated(X, reset=False), self.missing)
+        if table.frame is not None:
+            table.frame = self._in_fitted_types(table.frame)
+        values = self.encoding_.encode(table)
+        with single_threaded_blas():
+            if self.screen_ is not None:
+                values = self.screen_.cleaned(values, learn=False)
+            values = self.filler_.predict(values).means
+        whole = self.encoding_.starts[self.integers_]
+        values[:, whole] = np.rint(values[:, whole])
+        filled = with_fills(
+            table, self.encoding_, values, zeros=self.structure_.empty_columns()
         )
-        if not len(self.indicated_):
-            return filled
-        marks = cells.missing[:, self.indicated_]
-        if cells.frame is None:
-            return np.hstack([filled, marks])
-        named = dict(
-            zip(
-                self.get_feature_names_out()[self.n_features_in_ :],
-                marks.T.astype(np.int8),
-                strict=True,
-            )
-        )
-        if isinstance(filled, pd.DataFrame):
-            return pd.concat([filled, pd.DataFrame(named, filled.index)], axis=1)
-        frame = nw.from_native(filled, eager_only=True)
-        marked = (
-            nw.new_series(name, values, backend=frame.implementation)
-            for name, values in named.items()
-        )
-        return frame.with_columns(*marked).to_native()
+        return self._with_indicators(filled, table) if len(self.indicated_) else filled
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns that `transform` gives.
@@ -269,6 +194,79 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 [f"missingindicator_{name}" for name in names[self.indicated_]], object
             ),
         )
+
+    def _fit_default(self, job: Job) -> HeldOut:
+        settings = Settings.from_parameters(self._fit_parameters(), PRIVATE_ROWS)
+        n_labels = job.encoding.n_labels
+        self.screen_: Screen | None = Screen(job.values, n_labels, settings)
+        self.screen_.learn(job.values)
+        self.filler_: RowModel | NamedModel = RowModel(
+            n_labels, job.encoding.fills, settings
+        )
+        return self.filler_.fit(self.screen_.cleaned(job.values, learn=False))
+
+    def _fit_named(self, model: str | Model, job: Job) -> HeldOut:
+        defaults = Imputer()._fit_parameters()
+        given = {
+            name: value
+            for name, value in self._fit_parameters().items()
+            if value != defaults[name]
+        }
+        self.screen_ = None
+        self.filler_ = NamedModel(model, given, job.encoding.n_labels)
+        held_out = self.filler_.held_out(job.values)
+        self.filler_.fill(job.values)
+        self.filler_.forget_rows()
+        return held_out
+
+    def _fit_parameters(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("rank", "n_jobs", "random_state", "verbose")
+        }
+
+    def _in_fitted_types(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A batch in the types that `fit` saw, where its few cells suggest others."""
+        frame = frame.copy(deep=False)
+        for position, dtype in enumerate(frame.dtypes):
+            kind = self.structure_.fields[position].kind
+            if kind == "ordinal" and isinstance(dtype, pd.CategoricalDtype):
+                labels = self.encoding_.coders[position].labels
+                if dtype.categories.isin(labels).all():
+                    frame.isetitem(
+                        position, frame.iloc[:, position].cat.set_categories(labels)
+                    )
+            elif kind in ("number", "angle") and dtype.kind != "f":
+                cells = frame.iloc[:, position]
+                if dtype.kind in "iu":
+                    unfit = cells.hasnans and position not in self.integers_
+                else:
+                    unfit = cells.isna().all()
+                if unfit:
+                    frame.isetitem(position, as_floats(cells, "value"))
+        return frame
+
+    def _with_indicators(self, filled: Any, table: Table) -> Any:
+        marks = table.missing[:, self.indicated_]
+        if table.frame is None:
+            return np.hstack([filled, marks])
+        if hasattr(self, "feature_names_in_"):
+            names = self.get_feature_names_out()[self.n_features_in_ :]
+        else:
+            # scikit-learn refuses a frame whose names are partly text.
+            first = 1 + max(
+                (name for name in table.names if isinstance(name, int)), default=-1
+            )
+            names = np.arange(first, first + marks.shape[1])
+        columns = dict(zip(names, marks.T.astype(np.int8), strict=True))
+        if isinstance(filled, pd.DataFrame):
+            return pd.concat([filled, pd.DataFrame(columns, filled.index)], axis=1)
+        frame = nw.from_native(filled, eager_only=True)
+        added = [
+            nw.new_series(name, values, backend=frame.implementation)
+            for name, values in columns.items()
+        ]
+        return frame.with_columns(*added).to_native()
 
     def _validated(self, X: Any, reset: bool) -> Any:
         if is_frame(X):

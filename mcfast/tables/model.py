@@ -1,296 +1,163 @@
-"""The default model for tables: it learns from a design matrix, and predicts the gaps
-of any such rows.
-"""
+"""The default model from start to end: which part fills which of a table's gaps."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
-
 import numpy as np
-from numpy.typing import DTypeLike
-from sklearn.base import BaseEstimator
 
-from mcfast._kernels import single_threaded_blas
-from mcfast._parameters import check_parameters, draw_seed, number
-from mcfast.tables.blending import blend_weights, calibration
-from mcfast.tables.design import LEAST_GROUP, HeldOut, Layout, Settings
-from mcfast.tables.factors import FactorModel, choose_scale
-from mcfast.tables.gaps import Places, by_pattern
-from mcfast.tables.limits import Screen, column_range, open_range
-from mcfast.tables.scales import cell_sizes, magnitudes, moments
-from mcfast.tables.stacked import StackedModel
-
-# More rows than these add nothing to the model of the columns.
-_FITTED_ROWS, _SHUFFLED_ROWS, _CELLS_A_COLUMN = 20_000, 4096, 500
-_CHUNK_CELLS, _CHUNK_ROWS = 1 << 21, 8192
-# The widest tables for the stacked model, whose time grows with the cube of a row's
-# gaps.
-_STACKED_NUMBERS, _STACKED_VARIABLES, _STACKED_COLUMNS = 40, 100, 320
-# For each column; with so many, a full covariance leaves nothing for factors to add.
-_AMPLE_ROWS = 100
-_LEAST_WEIGHT = 0.15
-_TOL = 5e-3
-# A column may pass its observed range if its held-out error is below this share of its
-# deviation, by this many widths.
-_CLEAR, _REACH = 0.5, 10.0
+from mcfast.tables.estimates import Cells, Estimate, HeldOut
+from mcfast.tables.outliers import Screen
+from mcfast.tables.rows.model import RowModel
+from mcfast.tables.series.arrangement import Arrangement, canonical
+from mcfast.tables.series.constants import constant_columns, group_table
+from mcfast.tables.series.labels import fill_lasting_labels
+from mcfast.tables.series.model import SeriesModel
+from mcfast.tables.settings import Settings
 
 
-@dataclass(eq=False, repr=False)
-class TableModel(BaseEstimator):
-    """Screens out slips, fits `StackedModel`, `FactorModel` or both, and calibrates
-    their errors on held-out cells.
+class TableModel:
+    """Fills encoded values: groups' constants first, then series, and the rest by rows.
 
-    The parameters are those of `mcfast.complete`.
+    Each step leaves NaN where it has nothing to say. `held_out` collects the
+    predictions by which each column's error is judged.
     """
 
-    rank: int | str = "auto"
-    max_iter: int = 300
-    tol: float | str = "auto"
-    dtype: DTypeLike = "float32"
-    n_jobs: int | None = -1
-    random_state: Any = 0
-    verbose: bool | None = None
+    def __init__(
+        self, values: np.ndarray, n_labels: np.ndarray, settings: Settings, spread: bool
+    ) -> None:
+        self.values = values
+        self.n_labels = n_labels
+        self.settings = settings
+        self.spread = spread
+        self.result = Estimate(values.copy(), np.zeros(values.shape))
+        self.held_out = HeldOut.nothing()
 
-    def settings(self) -> Settings:
-        check_parameters(
-            self,
-            {
-                "rank": number(1, integer=True, also=["auto"]),
-                "tol": number(0, also=["auto"]),
-            },
-        )
-        rank, seed = (
-            None if self.rank == "auto" else int(self.rank),
-            draw_seed(self.random_state),
-        )
-        tol = _TOL if self.tol == "auto" else float(self.tol)
-        return Settings(
-            rank, self.max_iter, tol, self.dtype, self.n_jobs, seed, self.verbose
-        )
+    def fill(self, gaps: np.ndarray, arrangement: Arrangement | None) -> Estimate:
+        """The values with at least these `gaps` filled, and the fills' variances."""
+        if arrangement is not None and gaps.any():
+            self._fill_constants(arrangement)
+            self._fill_series(arrangement)
+        left = gaps & np.isnan(self.result.means)
+        if left.any():
+            self._fill_rows(left)
+            if arrangement is not None and arrangement.panel.has_time:
+                self._fill_lasting_labels(arrangement, left)
+        return self.result
 
-    def fit(
-        self,
-        matrix: np.ndarray,
-        layout: Layout,
-        spread: bool = False,
-        kept: bool = True,
-    ) -> HeldOut:
-        """`spread` says whether `predict` will be asked for deviations. A model that is
-        `kept` holds no rows.
+    def _judge(self, held_out: HeldOut) -> None:
+        """Keep these held-out cells, but not of columns that were judged before."""
+        new = ~np.isin(held_out.cells.columns, self.held_out.cells.columns)
+        self.held_out = self.held_out.joined(held_out.select(new))
+
+    def _fill_constants(self, arrangement: Arrangement) -> None:
+        """Copy what is constant in a group, and predict it where a group lacks it."""
+        panel = arrangement.panel
+        if panel.n_groups == 1:
+            return
+        matrix = arrangement.take(self.values)
+        constant = constant_columns(matrix, panel)
+        gappy = constant & np.isnan(matrix).any(axis=0)
+        if not gappy.any():
+            return
+        n_labels = self.n_labels[arrangement.columns]
+        table = group_table(matrix, panel, constant)
+        # The mean of a changing label's numbers would mean nothing.
+        table[:, ~constant & (n_labels > 0)] = np.nan
+        model = RowModel(
+            n_labels, gappy & np.isnan(table).any(axis=0), self.settings, self.spread
+        )
+        held_out = model.fit(table)
+        cells = Cells(panel.starts[held_out.cells.rows], held_out.cells.columns)
+        self._judge(
+            HeldOut(arrangement.located(cells), held_out.means).select(
+                model.wanted[cells.columns]
+            )
+        )
+        for target, fills in zip(self.result, model.predict(table), strict=True):
+            arrangement.select(gappy).put(target, fills[:, gappy][panel.groups])
+
+    def _fill_series(self, arrangement: Arrangement) -> None:
+        """Fill the panel's numbers, unless its order and groups tell nothing."""
+        arrangement, labels, n_labels = self._split_off_labels(arrangement)
+        panel = arrangement.panel
+        matrix = arrangement.take(self.result.means)
+        width = matrix.shape[1]
+        if not np.isnan(matrix).any():
+            return
+        both = np.hstack([matrix, labels])
+        screen = Screen(both, np.append(np.zeros(width, int), n_labels), self.settings)
+        matrix = screen.cleaned(both, panel)[:, :width]
+        del both
+        model = SeriesModel(matrix, labels, n_labels, panel, self.settings)
+        # Nothing but the order can fill a column with no values.
+        if not model.helps and not np.isnan(self.values).all(axis=0).any():
+            return
+        estimate, held_out = model.fill()
+        if arrangement.by_columns and self.values.shape[1] > panel.n_steps:
+            # A row with no series at all may still have other columns.
+            estimate.means[arrangement.of_empty_rows(self.values)] = np.nan
+        arrangement.put(self.result.means, estimate.means)
+        arrangement.put(
+            self.result.variances,
+            estimate.variances + arrangement.take(self.result.variances),
+        )
+        self._judge(HeldOut(arrangement.located(held_out.cells), held_out.means))
+
+    def _split_off_labels(
+        self, arrangement: Arrangement
+    ) -> tuple[Arrangement, np.ndarray, np.ndarray]:
+        """The arrangement of the numbers, and the categories that predict them."""
+        n_labels = self.n_labels[arrangement.columns]
+        are_labels = n_labels > 0
+        if are_labels.any():
+            panel = arrangement.panel
+            labels = arrangement.select(are_labels).take(self.result.means)
+            n_labels = n_labels[are_labels]
+            arrangement = arrangement.select(~are_labels)
+            # A constant with about as many labels as there are groups only names them
+            # again.
+            useful = ~constant_columns(labels, panel) | (2 * n_labels <= panel.n_groups)
+            if useful.any():
+                return arrangement, labels[:, useful], n_labels[useful]
+        arrangement = canonical(arrangement)
+        return arrangement, np.empty((len(arrangement.panel), 0)), np.empty(0, int)
+
+    def _fill_rows(self, left: np.ndarray) -> None:
+        """Fill these cells from the rest of their rows."""
+        values = Screen(self.values, self.n_labels, self.settings).cleaned(self.values)
+        model = RowModel(
+            self.n_labels, left.sum(axis=0) > 0, self.settings, self.spread
+        )
+        held_out = model.fit(values)
+        self._judge(held_out.select(model.wanted[held_out.cells.columns]))
+        rows = np.flatnonzero(left.any(axis=1))
+        for target, fills in zip(self.result, model.predict(values[rows]), strict=True):
+            target[left] = fills[left[rows]]
+
+    def _fill_lasting_labels(self, arrangement: Arrangement, left: np.ndarray) -> None:
+        """Replace the labels that `_fill_rows` gave, where their neighbours know
+        better.
         """
-        settings = self.settings_ = replace(
-            self.settings(), least_group=LEAST_GROUP if kept else 1
-        )
-        lowest, highest = column_range(matrix)
-        self.lowest_, self.varying_, self.n_iter_ = (
-            lowest,
-            np.flatnonzero(lowest < highest),
-            0,
-        )
-        self.parts_: list[tuple[float, StackedModel | FactorModel]] = []
-        if not len(self.varying_):
-            return HeldOut.nothing()
-        self.magnitudes_ = magnitudes(np.array([lowest, highest]))[self.varying_]
-        rows = _sample_rows(matrix, settings.seed)
-        given, layout = (
-            self._varying(matrix if rows is None else matrix[rows]),
-            layout.select(self.varying_),
-        )
-        sizes = cell_sizes(given)
-        self.screen_ = Screen(given, sizes)
-        table = self.screen_.sound(given, sizes)
-        with single_threaded_blas():
-            held_out = self._fit_parts(table, layout, sizes, spread)
-        held_out = self._calibrate(table, layout, held_out, sizes is not None, spread)
-        units = self.magnitudes_[held_out.columns]
-        at = held_out.rows if rows is None else rows[held_out.rows]
-        return HeldOut(
-            at,
-            self.varying_[held_out.columns],
-            held_out.means * units,
-            held_out.variances,
-        )
-
-    def predict(
-        self, matrix: np.ndarray, spread: bool = False
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The matrix filled, and with `spread` the deviation of each cell."""
-        filled, deviations = matrix.copy(), np.zeros(matrix.shape) if spread else None
-        missing = np.isnan(matrix)
-        incomplete = np.flatnonzero(missing.any(axis=1))
-        # It shares work among such rows.
-        if any(isinstance(part, StackedModel) for _, part in self.parts_):
-            incomplete = incomplete[by_pattern(missing.take(incomplete, axis=0))]
-        step = min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // matrix.shape[1])
-
-        def fill(start: int) -> None:
-            rows = incomplete[start : start + step]
-            chunk = matrix.take(rows, axis=0)
-            gaps = Places(np.isnan(chunk))
-            cells = (
-                np.repeat(rows * matrix.shape[1], np.diff(gaps.indptr)) + gaps.columns
+        for column in np.flatnonzero(left.any(axis=0) & (self.n_labels > 0)):
+            if column not in arrangement.columns:
+                continue
+            rows = arrangement.places.rows[:, 0]
+            own = self.held_out.cells.columns == column
+            wrong = (
+                self.held_out.means[own] != self.values[self.held_out.cells.select(own)]
             )
-            values, spreads = self._predict_gaps(chunk, gaps, spread)
-            filled.put(cells, values)
-            if deviations is not None:
-                deviations.put(cells, spreads)
-
-        with single_threaded_blas():
-            self.settings_.each(fill, range(0, len(incomplete), step), "Filling")
-        return filled, deviations
-
-    def _varying(self, matrix: np.ndarray) -> np.ndarray:
-        table = (
-            matrix
-            if len(self.varying_) == matrix.shape[1]
-            else matrix.take(self.varying_, axis=1)
-        )
-        return (
-            table.astype(np.float64, copy=False)
-            if (self.magnitudes_ == 1).all()
-            else table / self.magnitudes_
-        )
-
-    def _predict_gaps(
-        self, matrix: np.ndarray, gaps: Places, spread: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        # Of constant columns.
-        values, deviations = self.lowest_[gaps.columns], np.zeros(len(gaps))
-        if not self.parts_:
-            return values, deviations
-        table = self._varying(matrix)
-        varies: slice | np.ndarray = slice(None)
-        if table.shape != matrix.shape:
-            varies, gaps = np.isin(gaps.columns, self.varying_), Places(np.isnan(table))
-        table, units = self.screen_.credible(table), self.magnitudes_.take(gaps.columns)
-        estimates = [
-            (weight, part.predict(table, spread)) for weight, part in self.parts_
-        ]
-        means = sum(
-            weight * gaps.take(estimate.means) for weight, estimate in estimates
-        )
-        values[varies] = (
-            np.clip(means, *self.limits_.take(gaps.columns, axis=1)) * units
-        )
-        if spread:
-            spreads = sum(
-                weight * np.sqrt(gaps.take(estimate.variances))
-                for weight, estimate in estimates
+            labels, held_out = fill_lasting_labels(
+                self.values[rows, column, None],
+                arrangement.panel,
+                wrong.mean() if own.any() else 1.0,
+                self.settings,
             )
-            deviations[varies] = spreads * self.calibration_.take(gaps.columns) * units
-        return values, deviations
-
-    def _fit_parts(
-        self, table: np.ndarray, layout: Layout, sizes: np.ndarray | None, spread: bool
-    ) -> HeldOut:
-        settings, (n_rows, width) = self.settings_, table.shape
-        if layout.dummies.any():
-            narrow = (
-                len(layout.starts) <= _STACKED_VARIABLES and width <= _STACKED_COLUMNS
-            )
-            rivalled = False
-        else:
-            narrow = width <= _STACKED_NUMBERS and n_rows >= 2 * width
-            rivalled = (
-                sizes is not None
-                or n_rows * np.mean(~np.isnan(table)) ** 2 < _AMPLE_ROWS * width
-            )
-        narrow &= settings.rank is None
-        if not narrow or rivalled:
-            quiet = replace(settings, verbose=False) if narrow else settings
-            factors = FactorModel(
-                layout, quiet, choose_scale(table, layout, sizes, settings)
-            )
-            by_factors = factors.fit(table, not narrow, spread)
-            self.parts_, self.n_iter_ = [(1.0, factors)], factors.n_iter
-            if not narrow or (factors.exact and len(by_factors.rows)):
-                return by_factors
-        stacked = StackedModel(layout, settings)
-        by_stack = stacked.fit(
-            table,
-            np.where(layout.dummies, [[0], [1]], open_range(table, _REACH)),
-            spread,
-        )
-        self.parts_, self.n_iter_ = [(1.0, stacked)], stacked.n_iter
-        if not rivalled or not len(by_factors.rows):
-            return by_stack
-
-        stack_cells, factor_cells = (
-            one.rows * width + one.columns for one in (by_stack, by_factors)
-        )
-        _, ours, theirs = np.intersect1d(
-            stack_cells, factor_cells, assume_unique=True, return_indices=True
-        )
-        rows, columns = by_stack.rows[ours], by_stack.columns[ours]
-        units = moments(table)[1][columns] if sizes is None else sizes[rows, columns]
-        errors = np.array(
-            [by_stack.errors(table)[ours], by_factors.errors(table)[theirs]]
-        ) / units.clip(1e-300)
-        weight = float(blend_weights(errors, np.array([0.75, 0.25]))[1])
-        if weight < _LEAST_WEIGHT:
-            return by_stack
-        if weight > 1 - _LEAST_WEIGHT:
-            self.parts_ = [(1.0, factors)]
-            return by_factors
-        self.parts_ = [(1 - weight, stacked), (weight, factors)]
-        means = (1 - weight) * by_stack.means[ours] + weight * by_factors.means[theirs]
-        spreads = (1 - weight) * np.sqrt(by_stack.variances[ours]) + weight * np.sqrt(
-            by_factors.variances[theirs]
-        )
-        return HeldOut(rows, columns, means, spreads**2)
-
-    def _calibrate(
-        self,
-        table: np.ndarray,
-        layout: Layout,
-        held_out: HeldOut,
-        uneven: bool,
-        spread: bool,
-    ) -> HeldOut:
-        """Set the limits of the fills, and the factors on their deviations."""
-        width, columns, errors = (
-            table.shape[1],
-            held_out.columns,
-            held_out.errors(table),
-        )
-        counts, units = np.bincount(columns, minlength=width), moments(table)[1]
-        squares = np.bincount(
-            columns, (errors / units.clip(1e-300)[columns]) ** 2, width
-        )
-        typical = squares.sum() / counts.sum() if counts.any() else 1.0
-        clear = (squares + typical < _CLEAR**2 * (counts + 1)) | uneven
-        self.limits_ = np.where(
-            clear & ~layout.dummies, open_range(table, _REACH), column_range(table)
-        )
-        if (
-            any(isinstance(part, FactorModel) and part.exact for _, part in self.parts_)
-            and not uneven
-        ):
-            self.limits_ = np.tile([[-np.inf], [np.inf]], width)
-        held_out = held_out._replace(
-            means=held_out.means.clip(*self.limits_[:, columns])
-        )
-        if spread:
-            numbers = ~layout.dummies[columns]
-            scores = held_out.errors(table) / np.sqrt(held_out.variances).clip(1e-300)
-            self.calibration_ = calibration(scores[numbers], columns[numbers], width)
-        return held_out
-
-
-def _sample_rows(matrix: np.ndarray, seed: int) -> np.ndarray | None:
-    """A long table's rows in random order, as many as are useful, with enough of each
-    rarely observed column.
-    """
-    if len(matrix) <= _SHUFFLED_ROWS:
-        return None
-    order = np.random.default_rng(seed).permutation(len(matrix))
-    chosen = np.arange(len(matrix)) < _FITTED_ROWS
-    if len(matrix) > _FITTED_ROWS:
-        for column in np.flatnonzero(
-            np.count_nonzero(~np.isnan(matrix[order[chosen]]), axis=0) < _CELLS_A_COLUMN
-        ):
-            chosen[
-                np.flatnonzero(~np.isnan(matrix[order, column]))[:_CELLS_A_COLUMN]
-            ] = True
-    return order[chosen]
+            taken = left[rows, column] & ~np.isnan(labels[:, 0])
+            self.result.means[rows[taken], column] = labels[taken, 0]
+            # The column is judged by whichever model filled most of it.
+            if 2 * np.count_nonzero(taken) > np.count_nonzero(left[:, column]):
+                cells = Cells(
+                    rows[held_out.cells.rows], held_out.cells.columns + column
+                )
+                self.held_out = self.held_out.select(~own).joined(
+                    HeldOut(cells, held_out.means)
+                )

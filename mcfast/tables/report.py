@@ -5,43 +5,39 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from mcfast.tables.containers import Table
-from mcfast.tables.design import HeldOut, likeliest_levels
-from mcfast.tables.scales import magnitudes, moments
+from mcfast.data.inference.structure import Structure
+from mcfast.tables.encoding import Angles, Encoding
+from mcfast.tables.estimates import HeldOut
+from mcfast.tables.statistics import moments
 
 
-def make_report(table: Table, held_out: HeldOut) -> pd.DataFrame:
-    """A row for each of the table's columns; `Imputer.report_` describes it."""
-    matrix, width, columns = table.matrix, table.shape[1], held_out.columns
-    sizes = magnitudes(matrix)
-    owners, truth = (
-        table.layout.owners[columns],
-        matrix[held_out.rows, columns] / sizes[columns],
-    )
-    guesses = held_out.means / sizes[columns], moments(matrix / sizes)[0][columns]
+def make_report(
+    structure: Structure, encoding: Encoding, values: np.ndarray, held_out: HeldOut
+) -> pd.DataFrame:
+    """A row for each of the table's columns, as `Imputer.report_` describes it."""
+    held_out = held_out.select(encoding.fills[held_out.cells.columns])
+    columns = held_out.cells.columns
+    truth = values[held_out.cells]
+    are_labels = encoding.n_labels > 0
+    owners = encoding.owners[columns]
+    width = len(structure.gaps)
     counts = np.bincount(owners, minlength=width)
-    errors = np.sqrt(
-        [
-            np.bincount(owners, (guess - truth) ** 2, width) / counts.clip(1)
-            for guess in guesses
-        ]
-    )
-    errors[:, table.numeric] *= sizes[table.starts[table.numeric]]
-    for k in np.flatnonzero(table.fills & ~table.numeric & (counts > 0)).tolist():
-        block, n_levels, own = table.block(k), len(table.columns[k].levels), owners == k
-        rows, places = np.unique(held_out.rows[own], return_inverse=True)
-        dummies = np.zeros((len(rows), block.stop - block.start))
-        dummies[places, columns[own] - block.start] = held_out.means[own]
-        levels = likeliest_levels(matrix[rows, block], n_levels + 1)
-        errors[:, k] = (
-            np.mean(likeliest_levels(dummies, n_levels) != levels),
-            np.mean(levels != 0),
+    plain_fills = np.where(are_labels, 0, moments(values)[0])[columns]
+    report = structure.columns[["kind", "gaps"]]
+    for name, fills in (("error", held_out.means), ("mean_error", plain_fills)):
+        losses = np.where(are_labels[columns], fills != truth, (fills - truth) ** 2)
+        errors = np.bincount(owners, losses, width) / np.where(
+            counts > 0, counts, np.nan
         )
-    errors[:, (counts == 0) | ~table.fills] = np.nan
-    report = {
-        "kind": [column.kind for column in table.columns],
-        "gaps": table.missing.sum(axis=0),
-    }
-    return pd.DataFrame(
-        report | {"error": errors[0], "mean_error": errors[1]}, table.names
-    )
+        numbers = np.unique(encoding.owners[encoding.fills & ~are_labels])
+        errors[numbers] = (
+            np.sqrt(errors[numbers]) * encoding.units[encoding.starts[numbers]]
+        )
+        # An error of the sine and one of the cosine make a chord, which is about the
+        # angle in radians.
+        angles = [
+            k for k, coder in encoding.coders.items() if isinstance(coder, Angles)
+        ]
+        errors[angles] = np.degrees(np.sqrt(2) * errors[angles])
+        report = report.assign(**{name: errors})
+    return report

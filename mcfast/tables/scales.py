@@ -1,258 +1,134 @@
-"""The scales on which a table may be modelled: powers of its columns, rows
-standardised, or as it is.
-"""
+"""Power transforms of columns, under which skewed values are nearer to Gaussian."""
 
 from __future__ import annotations
 
-import copy
-
 import numpy as np
 
-from mcfast.tables.design import Estimate
+from mcfast.tables.estimates import Estimate
+from mcfast.tables.statistics import moments, quantile, standardised
 
-# In deviations; keeps an absurd value in a new row from overflowing float32.
-_FARTHEST = 1e6
-# A root or a logarithm is worth trying where it lowers a column's skewness by this
-# much.
-_POWERS, _SKEW_MARGINS = np.array([1.0, 0.5, 0.0]), np.array([0.0, 0.3, 0.4])
-_SAMPLE = 2000  # rows, enough for a skewness
-# Rows are uneven if the large ones are this many times the small ones, or the largest
-# is that many times the middle.
-_UNEVEN, _GIANT, _LEAST_COLUMNS, _SIZE_COLUMNS = 20.0, 300.0, 4, 64
+PLAIN = 1.0
+ROOT = 0.5
+LOG = 0.0
 
 
-def medians(table: np.ndarray) -> np.ndarray:
-    """Each row's lower median, or NaN. For many short rows this is far quicker than
-    `np.nanmedian`.
+def log_shifts(matrix: np.ndarray) -> np.ndarray:
+    """What to add to each column before a logarithm.
+
+    That is nothing or, if the column holds zeros, the lower quartile of its other
+    values.
     """
-    counts = np.count_nonzero(~np.isnan(table), axis=1)
-    return np.sort(table, axis=1)[np.arange(len(table)), (counts - 1) // 2]
-
-
-def moments(table: np.ndarray, axis: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The means and deviations of the observed cells, or 0 where there are none."""
-    missing = np.isnan(table)
-    counts = np.maximum(table.shape[axis] - missing.sum(axis=axis, keepdims=True), 1)
-    cells = np.where(missing, 0.0, table)
-    means = cells.sum(axis=axis, keepdims=True) / counts
-    cells -= means
-    np.putmask(cells, missing, 0.0)
-    return means.squeeze(axis), np.sqrt(
-        np.square(cells, out=cells).sum(axis=axis) / counts.squeeze(axis)
-    )
-
-
-def magnitudes(table: np.ndarray) -> np.ndarray:
-    """What to divide columns by, so that no square overflows. Ordinary ones keep their
-    units, which they may share.
-    """
-    peaks = np.fmax.reduce(np.abs(table), axis=0).astype(np.float64)
-    return np.where((peaks > 1e50) | ((peaks < 1e-50) & (peaks > 0)), peaks, 1.0)
-
-
-def cell_sizes(table: np.ndarray) -> np.ndarray | None:
-    """For rows of very different size, such as countries, the size to expect of each
-    cell. None for other tables.
-    """
-    if table.shape[1] < _LEAST_COLUMNS:
-        return None
-
-    def sizes(cells: np.ndarray) -> np.ndarray:
-        return np.where(cells == 0, np.nan, np.abs(cells))
-
-    some = slice(None, None, 1 + table.shape[1] // _SIZE_COLUMNS)
-    of_columns = np.nan_to_num(
-        medians(sizes(table[:: 1 + len(table) // _SAMPLE]).T), nan=1.0
-    )
-    ratios = sizes(table[:, some]) / of_columns[some]
-    of_rows = medians(ratios)
-    if not len(
-        sure := of_rows[np.count_nonzero(ratios > 0, axis=1) >= _LEAST_COLUMNS - 1]
-    ):
-        return None
-    small, middle, large, largest = np.quantile(sure, [0.1, 0.5, 0.9, 1])
-    if large < _UNEVEN * small and largest < _GIANT * middle:
-        return None
-    return np.outer(np.nan_to_num(of_rows, nan=middle), of_columns)
-
-
-def _shifts(table: np.ndarray) -> np.ndarray:
-    """What to add to each column before a logarithm: nothing, or its lower quartile
-    above zero if it holds zeros.
-    """
-    shifts = np.zeros(table.shape[1])
-    if (zeros := (table == 0).any(axis=0)).any():
-        positive = np.sort(
-            np.where(table[:, zeros] > 0, table[:, zeros], np.nan), axis=0
-        )
-        quartiles = np.take_along_axis(
-            positive, np.count_nonzero(positive > 0, axis=0)[None] // 4, axis=0
-        )
-        shifts[zeros] = np.nan_to_num(quartiles[0], nan=1.0)
+    shifts = np.zeros(matrix.shape[1])
+    has_zeros = (matrix == 0).any(axis=0)
+    if has_zeros.any():
+        cells = matrix[:, has_zeros]
+        quartiles = quantile(np.where(cells > 0, cells, np.nan), 0.25)
+        shifts[has_zeros] = np.nan_to_num(quartiles, nan=1.0)
     return shifts
 
 
-def allows_powers(table: np.ndarray) -> np.ndarray:
-    return np.count_nonzero(table < 0, axis=0) == 0
-
-
-def symmetric_powers(table: np.ndarray, dummies: np.ndarray) -> np.ndarray:
-    """For each column, the power (1, 0.5, or 0 for the logarithm) that leaves it least
-    skewed.
-    """
-
-    def skewness(cells: np.ndarray) -> np.ndarray:
-        centres, units = moments(cells)
-        scores = (cells - centres) / np.where(units > 0, units, 1)
-        return np.abs(moments(scores * scores * scores)[0])
-
-    powers, columns = (
-        np.ones(table.shape[1]),
-        np.flatnonzero(allows_powers(table) & ~dummies),
-    )
-    if len(columns):
-        sample = table[:: 1 + len(table) // _SAMPLE, columns]
-        sample += _shifts(sample)
-        skews = np.array(
-            [skewness(cells) for cells in (sample, np.sqrt(sample), np.log(sample))]
-        )
-        powers[columns] = _POWERS[(skews + _SKEW_MARGINS[:, None]).argmin(axis=0)]
+def symmetric_powers(
+    matrix: np.ndarray, numbers: np.ndarray | bool = True
+) -> np.ndarray:
+    """For each of the columns `numbers`, the power that leaves it least skewed."""
+    powers = np.full(matrix.shape[1], PLAIN)
+    columns = np.flatnonzero(numbers & ~(matrix < 0).any(axis=0))
+    # Two thousand rows are enough for a skewness.
+    sample = matrix[:: 1 + len(matrix) // 2000, columns]
+    sample += log_shifts(sample)
+    # A transform costs a second model, so it must lower the skewness by a margin.
+    skews = [
+        _skewness(sample),
+        _skewness(np.sqrt(sample)) + 0.3,
+        _skewness(np.log(sample)) + 0.4,
+    ]
+    powers[columns] = np.choose(np.argmin(skews, axis=0), [PLAIN, ROOT, LOG])
     return powers
 
 
+def _skewness(matrix: np.ndarray) -> np.ndarray:
+    scores = standardised(matrix)
+    return np.abs(moments(scores * scores * scores)[0])
+
+
 class Scale:
-    """Takes each column to a power, standardises the rows if asked, and then the
-    columns other than `kept`.
+    """Takes each column to a power and standardises it, and undoes both.
+
+    The columns `kept`, such as dummies, stay as they are.
     """
 
     def __init__(
         self,
-        table: np.ndarray,
+        matrix: np.ndarray,
         powers: np.ndarray | None = None,
-        by_row: bool = False,
         kept: np.ndarray | None = None,
     ) -> None:
-        self.powers = np.ones(table.shape[1]) if powers is None else powers
-        self.roots, self.logs = (
-            np.flatnonzero(self.powers == 0.5),
-            np.flatnonzero(self.powers == 0),
-        )
-        logged = table[:, self.logs]
-        self.shifts = _shifts(logged)
-        # For new rows, and bounds.
-        self.floors = np.fmin.reduce(logged + self.shifts, axis=0, initial=np.inf) / 1e3
-        self.by_row, table = by_row, self._raised(table)
-        if by_row:
-            centres, units = moments(table, axis=1)
-            self.row_centre = float(np.median(centres))
-            self.row_variation = (
-                float(np.median(units / np.maximum(np.abs(centres), units + 1e-300)))
-                or 1.0
-            )
-            table = self._by_row(table, *self._rows(table))
-        self.centres, units = moments(table)
-        self.units = np.where(units > 0, units, 1.0)
+        width = matrix.shape[1]
+        self.powers = np.full(width, PLAIN) if powers is None else powers
+        self.roots = np.flatnonzero(self.powers == ROOT)
+        self.logs = np.flatnonzero(self.powers == LOG)
+        self.shifts = np.zeros(width)
+        self.shifts[self.logs] = log_shifts(matrix[:, self.logs])
+        # New rows and bounds may hold values that have no logarithm.
+        shifted = matrix[:, self.logs] + self.shifts[self.logs]
+        self.floors = np.fmin.reduce(shifted, axis=0, initial=np.inf) / 1e3
+        self.centres, deviations = moments(self._raised(matrix))
+        self.units = np.where(deviations > 0, deviations, 1.0)
         if kept is not None:
-            self.centres[kept], self.units[kept] = 0, 1
+            self.centres[kept] = 0
+            self.units[kept] = 1
 
-    def forward(
-        self, table: np.ndarray, rows_of: np.ndarray | None = None
-    ) -> np.ndarray:
-        """`rows_of` is the table whose rows' centres and units apply, if it is not this
-        one.
-        """
-        raised = self._raised(table)
-        if self.by_row:
-            raised = self._by_row(
-                raised,
-                *self._rows(raised if rows_of is None else self._raised(rows_of)),
-            )
-        scaled = raised - self.centres
+    @property
+    def is_log(self) -> np.ndarray:
+        return self.powers == LOG
+
+    @property
+    def spans_magnitudes(self) -> np.ndarray:
+        """The columns whose values differ thousandfold, as nations' wealth does."""
+        return self.is_log & (self.units > 1.75)
+
+    def forward(self, matrix: np.ndarray) -> np.ndarray:
+        scaled = self._raised(matrix) - self.centres
         scaled /= self.units
-        return scaled.clip(-_FARTHEST, _FARTHEST, out=scaled)
+        # An absurd value in a new row must not overflow float32.
+        return scaled.clip(-1e6, 1e6, out=scaled)
 
-    def backward(
-        self,
-        table: np.ndarray,
-        estimate: Estimate,
-        noises: np.ndarray | float | None = None,
-    ) -> Estimate:
-        """An estimate of `forward(table)` in the table's units.
+    def backward(self, estimate: Estimate, columns: np.ndarray) -> Estimate:
+        """The means and variances, in the table's units, of cells in these columns.
 
-        The mean of a square or an exponential exceeds that of its argument, by an
-        amount that depends on the variance: the estimate's own, or `noises` if given.
+        `estimate` describes a Gaussian on this scale for each cell.
         """
-        units, centres = self.units, self.centres
-        if self.by_row:
-            row_centres, row_units = self._rows(self._raised(table))
-            units, centres = row_units * units, row_centres + row_units * centres
-        means, variances = (
-            estimate.means * units + centres,
-            estimate.variances * units**2,
-        )
-        spreads = (
-            variances
-            if noises is None
-            else np.broadcast_to(noises * units**2, means.shape)
-        )
+        units = self.units.take(columns)
+        means = estimate.means * units + self.centres.take(columns)
+        variances = estimate.variances * units**2
         if len(self.roots):
-            squares, own = means[:, self.roots].clip(0) ** 2, variances[:, self.roots]
-            means[:, self.roots] = squares + spreads[:, self.roots]
-            variances[:, self.roots] = own * (4 * squares + 2 * own)
+            # The square of N(m, v) has the mean m^2 + v and the variance v (4 m^2 + 2
+            # v).
+            at = np.flatnonzero(self.powers.take(columns) == ROOT)
+            squares = means[at].clip(0) ** 2
+            spread = variances[at]
+            means[at] = squares + spread
+            variances[at] = spread * (4 * squares + 2 * spread)
         if len(self.logs):
-            # Few columns are so truly lognormal that a variance above 1 can be taken at
-            # its word.
-            exponents = means[:, self.logs] + np.minimum(spreads[:, self.logs], 1) / 2
-            values, own = np.exp(np.minimum(exponents, 300)), variances[:, self.logs]
-            means[:, self.logs] = values - self.shifts
-            variances[:, self.logs] = values**2 * own * (1 + np.minimum(own, 2) / 2)
+            # The lognormal's mean is exp(m + v / 2), and its variance is the mean's
+            # square times exp(v) - 1. Few columns have so long a tail, so the effect of
+            # v is capped.
+            at = np.flatnonzero(self.powers.take(columns) == LOG)
+            spread = variances[at]
+            values = np.exp(np.minimum(means[at] + np.minimum(spread, 1) / 2, 300))
+            means[at] = values - self.shifts.take(columns[at])
+            variances[at] = values**2 * spread * (1 + np.minimum(spread, 2) / 2)
         return Estimate(means, variances)
 
-    def select(self, block: slice) -> Scale:
-        """The scale of a run of columns. It must not go by row."""
-        part, logged = copy.copy(self), self.powers == 0
-        part.powers, part.centres, part.units = (
-            self.powers[block],
-            self.centres[block],
-            self.units[block],
-        )
-        part.roots, part.logs = (
-            np.flatnonzero(part.powers == 0.5),
-            np.flatnonzero(part.powers == 0),
-        )
-        own = slice(
-            np.count_nonzero(logged[: block.start]),
-            np.count_nonzero(logged[: block.stop]),
-        )
-        part.shifts, part.floors = self.shifts[own], self.floors[own]
-        return part
+    def inverse(self, scaled: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The values that `forward` takes to these, for cells in these columns."""
+        return self.backward(Estimate(scaled, np.zeros(len(scaled))), columns).means
 
-    def values(self, table: np.ndarray, scaled: np.ndarray) -> np.ndarray:
-        """The inverse of `forward`, for values rather than estimates."""
-        return self.backward(table, Estimate(scaled, np.zeros_like(scaled))).means
-
-    def _raised(self, table: np.ndarray) -> np.ndarray:
-        if len(self.roots) or len(self.logs):
-            table = table.copy()
-            table[:, self.roots] = np.sqrt(np.maximum(table[:, self.roots], 0))
-            table[:, self.logs] = np.log(
-                np.maximum(table[:, self.logs] + self.shifts, self.floors)
-            )
-        return table
-
-    def _rows(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's centre and unit. A row that shows no spread gets the usual one for
-        its size.
-        """
-        centres, units = moments(table, axis=1)
-        centres[np.isnan(table).all(axis=1)] = self.row_centre
-        usual = self.row_variation * np.abs(centres)
-        return centres[:, None], np.where(
-            units > 1e-6 * usual, units, np.maximum(usual, 1e-100)
-        )[:, None]
-
-    @staticmethod
-    def _by_row(
-        table: np.ndarray, centres: np.ndarray, units: np.ndarray
-    ) -> np.ndarray:
-        return (table - centres) / units
+    def _raised(self, matrix: np.ndarray) -> np.ndarray:
+        if not len(self.roots) and not len(self.logs):
+            return matrix
+        raised = matrix.copy()
+        raised[:, self.roots] = np.sqrt(np.maximum(matrix[:, self.roots], 0))
+        shifted = matrix[:, self.logs] + self.shifts[self.logs]
+        raised[:, self.logs] = np.log(np.maximum(shifted, self.floors))
+        return raised

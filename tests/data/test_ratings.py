@@ -142,7 +142,7 @@ def test_weights_come_only_from_the_keyword():
         ),
         (
             lambda: Ratings([1, 2], [1, 1], [1, 2], time=["2020-01-02", "01/02/2020"]),
-            "row 1.*ISO",
+            "row 1.*day or month",
         ),
         (lambda: Ratings([1, 2], [1], [1, 2]), "differ in length"),
         (

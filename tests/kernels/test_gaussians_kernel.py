@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from mcfast.tables.posterior import Gaussians
+from mcfast.tables.rows.packed import GaussianPrior
 
 
 @pytest.mark.parametrize("size", [1, 7, 16, 33, 64])
@@ -15,8 +15,10 @@ def test_posterior_kernel_matches_numpy(size, dtype):
     )
     grams, upper = roots @ roots.transpose(0, 2, 1), np.triu_indices(size)
     packed = np.ascontiguousarray(grams[:, *upper], dtype)
-    layers = Gaussians(size, 1).means(packed, 0.0, np.array([moments, -2 * moments]))
-    means = Gaussians(size, 1).condition(packed, 0.0, moments)
+    layers = GaussianPrior(size, 1).posterior_means(
+        packed, 0.0, np.array([moments, -2 * moments])
+    )
+    means = GaussianPrior(size, 1).posteriors(packed, 0.0, moments)
     covariances = np.linalg.inv(grams + np.eye(size))
     expected = np.einsum("nij,nj->ni", covariances, moments)
     assert_allclose(means, expected, atol=1e-5)

@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from mcfast.tables.mixtures import Gaussians, predict_gaps, with_constant
+from mcfast.tables.rows.gaussians import Gaussians, with_constant
+from mcfast.tables.rows.mixtures import average_prediction
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,9 @@ def test_a_mixture_matches_numpy(dtype, depth, tolerance, size):
     # The same gaps, and so the same factorisation.
     table[5:8] = table[5] + rng.normal(size=(3, size))
     mixture = Gaussians.of(means, np.linalg.inv(covariances), dtype, shares)
-    filled, variances = predict_gaps([mixture, mixture], with_constant(table))
+    filled, variances = average_prediction(
+        [mixture, mixture], with_constant(table), 0.7
+    )
 
     sums = np.zeros((depth, size + 1, size + 1))
     for k, (row, gaps) in enumerate(zip(table, np.isnan(table), strict=True)):

@@ -183,17 +183,14 @@ def test_in_a_pipeline():
     assert list(pipeline[0].transform(gappy).columns) == [f"x{k}" for k in range(6)]
 
 
-def test_transform_refuses_categories_whose_ranks_have_moved():
+def test_transform_keeps_the_ranks_of_a_batch_with_fewer_categories():
     answers = pd.Categorical(
         ["low", "mid", "high", "high"], ["low", "mid", "high"], ordered=True
     )
     frame = pd.DataFrame({"age": [20, 30, 40, np.nan], "answer": answers})
     imputer = mcfast.Imputer().fit(frame)
-    assert imputer.transform(frame[2:]).notna().all(axis=None)
-    with pytest.raises(ValueError, match="'answer' must have the ordered categories"):
-        imputer.transform(
-            frame[2:].assign(answer=answers[2:].remove_unused_categories())
-        )
+    batch = frame[2:].assign(answer=answers[2:].remove_unused_categories())
+    assert imputer.transform(batch).age.equals(imputer.transform(frame[2:]).age)
 
 
 def test_a_sparse_column_is_filled():
@@ -315,8 +312,8 @@ def test_the_same_bits_for_any_threads(width, eager_threads):
 
 def test_progress_is_shown_when_asked(capsys):
     _, gappy = low_rank((60, 4), 1, 0.8, noise=0.3)
-    imputer = mcfast.Imputer(mcfast.BayesianMF(verbose=True)).fit(gappy)
-    assert "Fitting forests" in capsys.readouterr().err
+    imputer = mcfast.Imputer(verbose=True).fit(gappy)
+    assert "Growing trees" in capsys.readouterr().err
     imputer.transform(gappy)
     assert "Filling" in capsys.readouterr().err
 

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcfast
-from mcfast.tables.autoregression import Autoregression
+from mcfast.tables.series.autoregression import Autoregression
+from mcfast.tables.settings import Settings
 
 DAYS = pd.date_range("2021", periods=150)
 
@@ -134,31 +135,18 @@ def test_deviations_and_draws_widen_inside_a_gap(rng):
 
 
 def test_the_autoregression_gives_conditional_means_and_draws(rng):
-    table = walks(rng, 30, 2)
-    table, series, missing = (
-        (table - 100) / 5,
-        np.repeat([0, 1, 2], [20, 1, 9]),
-        rng.random((30, 2)) < 0.4,
-    )
-    model = Autoregression(table, series)
-    means = model.fill(table, missing, 0, rng)
+    table = (walks(rng, 30, 2) - 100) / 5
+    missing = rng.random(table.shape) < 0.4
+    model = Autoregression(table, missing, Settings())
+    means = model.fill(0, rng)
 
     def energy(gaps):
         values = table.copy()
-        values[missing], total = gaps, 0.0
-        for part in np.split(values, [20, 21]):
-            errors = (
-                part[2:]
-                - part[1:-1] @ model.lag_one
-                - part[:-2] @ model.lag_two
-                - model.intercept
-            )
-            total += (
-                np.sum(errors @ model.precision * errors)
-                + part[0] ** 2 @ model.first_precision
-            )
-            total += np.sum(np.diff(part[:2], axis=0) ** 2 * model.step_precision)
-        return total / 2
+        values[missing] = gaps
+        values = np.vstack([table[0], table[0], values])
+        predicted = values[1:-1] @ model.lag_one + values[:-2] @ model.lag_two
+        errors = values[2:] - predicted - model.intercept
+        return np.sum(errors @ model.precision * errors) / 2
 
     steps = np.eye(missing.sum())
     hessian = np.array(
@@ -172,7 +160,7 @@ def test_the_autoregression_gives_conditional_means_and_draws(rng):
         np.linalg.solve(hessian, [(energy(-a) - energy(a)) / 2 for a in steps]),
         atol=0.02,
     )
-    draws = [model.solve(rng)[missing] for _ in range(300)]
+    draws = [model.solve(rng)[2:][missing] for _ in range(300)]
     assert_allclose(
         np.std(draws, axis=0), np.sqrt(np.linalg.inv(hessian).diagonal()), rtol=0.2
     )

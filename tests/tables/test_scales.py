@@ -5,8 +5,9 @@ from samples import low_rank
 from scipy.optimize import minimize
 
 import mcfast
-from mcfast.tables.blending import blend_weights
-from mcfast.tables.limits import without_slips
+from mcfast.tables.blend import stacking_weights
+from mcfast.tables.outliers import Screen
+from mcfast.tables.settings import Settings
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def test_rows_in_their_own_units(rng):
 
 
 @pytest.mark.parametrize("width", [6, 50])
-def test_a_slip_spoils_neither_its_column_nor_its_row(width):
+def test_an_outlier_spoils_neither_its_column_nor_its_row(width):
     whole, gappy = low_rank((200, width), 2, 0.85, noise=0.2)
     row = np.isnan(gappy[:, 1:]).any(axis=1).argmax()
     gappy[row, 0] = whole[row, 0]
@@ -50,11 +51,15 @@ def test_a_slip_spoils_neither_its_column_nor_its_row(width):
     assert filled[row, 0] == -9999
 
 
-def test_a_long_tail_is_not_taken_for_slips(rng):
+def test_a_long_tail_is_not_taken_for_outliers(rng):
     table = np.column_stack(
         [rng.lognormal(0, 1, 2000), rng.poisson(0.02, 2000), rng.standard_t(3, 2000)]
     )
-    assert np.isnan(without_slips(table)).sum() <= 1
+    screen = Screen(table, np.zeros(3, int), Settings())
+    lognormal, counts, heavy = np.isnan(screen.cleaned(table)).sum(axis=0)
+    assert lognormal == counts == 0
+    # This distribution has one cell in 700 past ten robust standard deviations.
+    assert heavy <= 6
 
 
 @pytest.mark.parametrize(("slope", "expected"), [(3, 385), (-0.5, 52.5), (-2, 0)])
@@ -93,10 +98,8 @@ def test_curves_and_steps_are_learned(rng):
 
 
 def test_a_gaussian_table_needs_no_mixtures():
-    ((_, model),) = (
-        mcfast.Imputer().fit(low_rank((1500, 4), 2, 0.8, noise=0.5)[1]).filler_.parts_
-    )
-    assert not any(family.mixtures for family in model.families)
+    imputer = mcfast.Imputer().fit(low_rank((1500, 4), 2, 0.8, noise=0.5)[1])
+    assert not imputer.filler_.stack.worthwhile
 
 
 def test_blend_weights_have_the_least_error(rng):
@@ -108,4 +111,4 @@ def test_blend_weights_have_the_least_error(rng):
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
         tol=1e-12,
     )
-    assert_allclose(blend_weights(errors, n_cells=1e12), best.x, atol=1e-4)
+    assert_allclose(stacking_weights(errors, np.full(4, 0.25), 0.0), best.x, atol=1e-4)

@@ -6,7 +6,7 @@ from samples import low_rank
 from scipy import stats
 
 import mcfast
-from mcfast.tables.sampling import truncated_normal
+from mcfast.tables.draws.truncated import truncated_normal
 
 
 @pytest.fixture
@@ -92,6 +92,7 @@ def test_draws_are_values_that_the_column_could_hold(rng):
 def test_rubins_rules():
     estimates = [pd.Series({"a": value, "b": 5.0}) for value in (1.0, 2, 3)]
     pooled = mcfast.pool(estimates, [pd.Series({"b": 4.0, "a": 2 / 3})] * 3, level=0.9)
+    assert pooled.pop("p")["a"] == pytest.approx(2 * stats.t(4.5).sf(2 / 2**0.5))
     assert_allclose(
         pooled.loc["a"],
         [2, 2**0.5, *stats.t(4.5, 2, 2**0.5).interval(0.9), 4.5, (2 + 2 / 7.5) / 3],
@@ -120,12 +121,15 @@ def test_what_cannot_be_pooled(estimates, variances, message):
     ("lower", "upper"),
     [(-np.inf, -40), (-1, 2), (30, 31), (0, np.inf), (-np.inf, np.inf)],
 )
-def test_truncated_draws(rng, lower, upper):
-    draws, means = truncated_normal(
-        np.zeros(2000), 1.0, np.full(2000, lower), np.full(2000, upper), rng
+def test_truncated_quantiles(lower, upper):
+    quantiles = np.linspace(0.01, 0.99, 9)
+    found = truncated_normal(
+        np.zeros(9), 1.0, np.full(9, lower), np.full(9, upper), quantiles
     )
-    assert means[0] == pytest.approx(stats.truncnorm(lower, upper).mean())
-    assert stats.kstest(draws, stats.truncnorm(lower, upper).cdf).pvalue > 0.001
+    # The order is reversed in the right tail.
+    assert_allclose(
+        np.sort(found), stats.truncnorm(lower, upper).ppf(quantiles), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("shape", [(300, 8), (60, 80)])

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcfast.data.cells import as_numbers, as_pandas, as_times, is_frame
+from mcfast.data.cells import as_numbers, as_pandas, is_frame
 from mcfast.data.columns import plain_name
 from mcfast.data.ids import IdIndex
+from mcfast.data.inference.dates import as_times
 from mcfast.errors import RowError
 
 # What marks a column as one side's, before or after the statistic's name. Longer marks

@@ -1,0 +1,1 @@
+"""Every guess about a table's columns: their kinds, dates, time and groups."""

@@ -1,0 +1,1 @@
+"""Multiple imputation: drawing gaps at random, and pooling the analyses."""

@@ -1,0 +1,1 @@
+"""Models that predict the gaps of a row from its other cells."""

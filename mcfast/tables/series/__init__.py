@@ -1,0 +1,1 @@
+"""Models that predict a gap from the rows around it in time, and from its group."""

@@ -1,0 +1,203 @@
+"""Each column as a regression on the others, with errors that follow a `Process`.
+
+This is a linear mixed model for each column, fitted by generalised least squares. As in
+chained equations, the gaps of its predictors hold their latest fills.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mcfast.tables.estimates import Estimate
+from mcfast.tables.series.cycles import adjacent_repeats, seasonal_means
+from mcfast.tables.series.dependence import related_columns
+from mcfast.tables.series.panel import Panel
+from mcfast.tables.series.process import Process, Times
+from mcfast.tables.series.ridge import partly_penalised
+from mcfast.tables.settings import Settings
+from mcfast.tables.statistics import group_sums, random_effects
+
+
+def shared_effects(filled: np.ndarray, missing: np.ndarray, panel: Panel) -> np.ndarray:
+    """What the cycles, and the moves that all groups share, add to each cell."""
+    effects = seasonal_means(filled, missing, panel)
+    if panel.n_groups > 1 and panel.has_time:
+        rest = filled - effects
+        rest -= group_means(rest, panel)[panel.groups]
+        effects += random_effects(rest, panel.steps, panel.n_steps)[panel.steps]
+    return effects
+
+
+def group_means(filled: np.ndarray, panel: Panel) -> np.ndarray:
+    sums, counts = group_sums(filled, panel.groups, panel.n_groups)
+    return sums / counts
+
+
+class _Others(NamedTuple):
+    """What one sweep's regressions know of all columns, less their shared effects."""
+
+    filled: np.ndarray
+    variances: np.ndarray  # of the fills, and 0 at observed cells
+    group_means: np.ndarray
+
+
+class MixedRegressions:
+    """The processes are fitted in the first call of `fill`, and kept for later ones."""
+
+    last: Estimate  # what `fill` gave last
+
+    def __init__(self, panel: Panel, settings: Settings) -> None:
+        self.panel = panel
+        self.settings = settings
+        self.times = Times.of(panel)
+        self.processes: dict[tuple[int, bool], Process] = {}
+
+    def fill(
+        self, scaled: np.ndarray, start: np.ndarray | None
+    ) -> tuple[Estimate, np.ndarray]:
+        """The standardised series filled, and their `shared_effects`.
+
+        `start` is a rough fill. Without one, this goes on from the last call, whose
+        series lacked some more cells.
+        """
+        missing = np.isnan(scaled)
+        if start is not None and not self.processes:
+            # A row of other columns for each column.
+            self.predictors = related_columns(start, self.settings.most_predictors)
+            # The variance that the rest of its own series leaves of each column's
+            # cells.
+            self.unexplained = np.zeros(scaled.shape[1])
+        if start is None:
+            estimate = Estimate(
+                np.where(missing, self.last.means, scaled),
+                self.last.variances * missing,
+            )
+            sweeps = [False] * self.settings.series_sweeps
+        else:
+            # The rough fills have no variances, so they cannot serve as predictors yet.
+            estimate = Estimate(start, np.zeros(scaled.shape, np.float32))
+            sweeps = [True] + [False] * self.settings.series_sweeps
+        for alone in sweeps:
+            effects = shared_effects(estimate.means, missing, self.panel)
+            filled = estimate.means - effects
+            others = _Others(
+                filled, estimate.variances, group_means(filled, self.panel)
+            )
+            estimate = self._sweep(missing, others, alone)
+            np.add(estimate.means, effects, out=estimate.means)
+        self.last = estimate
+        return estimate, effects
+
+    def _sweep(self, missing: np.ndarray, others: _Others, alone: bool) -> Estimate:
+        result = Estimate(others.filled.copy(), np.zeros_like(others.variances))
+
+        def update(column: int) -> None:
+            gaps = missing[:, column]
+            means, variances = self._predict(column, gaps, others, alone)
+            result.means[gaps, column] = means[gaps]
+            result.variances[gaps, column] = variances[gaps]
+
+        self.settings.each(
+            update, np.flatnonzero(missing.any(axis=0)).tolist(), "Following the series"
+        )
+        return result
+
+    def _predict(
+        self, column: int, gaps: np.ndarray, others: _Others, alone: bool
+    ) -> Estimate:
+        panel = self.panel
+        predictors = self.predictors[column][: 0 if alone else None]
+        target = others.filled[:, column]
+        rows = np.flatnonzero(~gaps)
+        own = [np.ones(len(panel)), *adjacent_repeats(target, panel)]
+        if panel.n_groups > 1 and panel.has_time:
+            own.append(panel.trends)
+        observed = others.filled[rows]
+        # With the groups' means among the predictors, a slope between groups may differ
+        # from the one within them.
+        means = others.group_means[
+            :, predictors if panel.n_groups > 1 else predictors[:0]
+        ]
+        data = np.hstack(
+            [
+                np.column_stack(own)[rows],
+                observed[:, predictors],
+                means[panel.groups[rows]],
+                observed[:, column, None],
+            ]
+        )
+        noise = others.variances[rows][:, predictors]
+
+        key = (column, bool(len(predictors)))
+        process = (
+            self.processes.get(key)
+            or self.processes.get((column, False))
+            or Process.start(panel)
+        )
+        slopes = self._slopes(process, rows, data, noise, len(own))
+        if key not in self.processes:
+            process = self.processes[key] = process.fitted(
+                panel, rows, data[:, -1] - data[:, :-1] @ slopes
+            )
+            slopes = self._slopes(process, rows, data, noise, len(own))
+
+        on_own, on_others, on_means = np.split(
+            slopes, [len(own), len(own) + len(predictors)]
+        )
+        on_columns = np.zeros(others.filled.shape[1])
+        on_columns[predictors] = on_others
+        fitted = (
+            on_own @ own + others.filled @ on_columns + (means @ on_means)[panel.groups]
+        )
+        residuals = np.where(gaps, np.nan, target - fitted)
+        smoothed = process.smooth(self.times, residuals)
+        if alone:
+            self.unexplained[column] = smoothed.variances[rows].mean()
+        variances = smoothed.variances * self._noisiness(residuals, smoothed)
+        variances += others.variances @ (on_columns**2).astype(np.float32)
+        return Estimate(fitted + smoothed.means, variances)
+
+    def _slopes(
+        self,
+        process: Process,
+        rows: np.ndarray,
+        data: np.ndarray,
+        noise: np.ndarray,
+        n_own: int,
+    ) -> np.ndarray:
+        """The regression of the last column of `data` on the others.
+
+        `noise` has the variances of the fills in the columns after the first `n_own`.
+        """
+        whitened, variances = process.whiten(Times.of(self.panel, rows), data)
+        whitened /= np.sqrt(variances)[:, None]
+
+        def solve(weights: np.ndarray) -> np.ndarray:
+            weighted = whitened * np.sqrt(weights)[:, None]
+            gram = weighted.T @ weighted
+            # A predictor's fills were partly made from this very column. Their
+            # variances, added as in EM, keep the regression from reading it back out of
+            # them.
+            noisy = n_own + np.arange(noise.shape[1])
+            gram[noisy, noisy] += (weights / variances).astype(np.float32) @ noise
+            return partly_penalised(gram, len(rows), n_own)
+
+        slopes = solve(np.ones(len(rows)))
+        # Once more, with the weights of Student's t with about four degrees of freedom.
+        squares = (whitened[:, -1] - whitened[:, :-1] @ slopes) ** 2
+        return solve(1 / (1 + squares / (10 * np.median(squares) + 1e-30)))
+
+    def _noisiness(self, residuals: np.ndarray, smoothed: Estimate) -> np.ndarray:
+        """For each row, how much larger its group's squared errors are than the process
+        says.
+        """
+        scores = (residuals - smoothed.means)[:, None] ** 2 / smoothed.variances[
+            :, None
+        ]
+        sums, counts = group_sums(
+            scores.clip(max=100), self.panel.groups, self.panel.n_groups
+        )
+        # Each group is drawn towards 1 by a few cells.
+        return ((sums + 8) / (counts + 8))[self.panel.groups, 0]
