@@ -98,10 +98,11 @@ class Table:
         """These columns as a matrix of floats, which may share the table's memory."""
         whole = list(positions) == list(range(self.shape[1]))
         if self.frame is None:
-            return self.array if whole else self.array[:, positions]
+            return _with_quiet_nans(self.array if whole else self.array[:, positions])
         if not len(positions):
             return np.empty((self.shape[0], 0))
-        return as_float_matrix(self.frame if whole else self.frame.iloc[:, positions])
+        frame = self.frame if whole else self.frame.iloc[:, positions]
+        return _with_quiet_nans(as_float_matrix(frame))
 
     def positions(self, wanted: Any, option: str) -> tuple[int, ...]:
         """The places of the fields that an option names: one name, or a list."""
@@ -165,3 +166,16 @@ class Table:
             elif isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu":
                 cells = cells.convert_dtypes()
             self.frame.isetitem(position, cells.mask(coded).array)
+
+
+def _with_quiet_nans(matrix: np.ndarray) -> np.ndarray:
+    """The matrix, or a copy if it has signalling NaNs, which R uses for its gaps.
+
+    On some processors, `np.fmin` and its like do not skip those.
+    """
+    try:
+        with np.errstate(invalid="raise", over="ignore"):
+            matrix.sum()
+    except FloatingPointError:
+        return np.where(np.isnan(matrix), np.nan, matrix)
+    return matrix

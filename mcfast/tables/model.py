@@ -118,7 +118,7 @@ class TableModel:
             useful = ~constant_columns(labels, panel) | (2 * n_labels <= panel.n_groups)
             if useful.any():
                 return arrangement, labels[:, useful], n_labels[useful]
-        arrangement = canonical(arrangement)
+        arrangement = canonical(arrangement, self.values)
         return arrangement, np.empty((len(arrangement.panel), 0)), np.empty(0, int)
 
     def _fill_rows(self, left: np.ndarray) -> None:

@@ -96,6 +96,10 @@ class Settings:
     neighbourhoods: tuple[int, ...] = (4, 16, 64)
     neighbour_rows: int = 8192
 
+    # The draws that are averaged for a censored cell. They add 1/50 to its squared
+    # error.
+    censored_rounds: int = 50
+
     # Trees. Deeper or slower ones gain under 0.1% for twice the time.
     boosting_rounds: int = 30
     learning_rate: float = 0.2

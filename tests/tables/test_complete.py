@@ -348,3 +348,35 @@ def test_a_named_model_refuses_what_it_would_ignore(option):
         ValueError, match=f"{next(iter(option))} needs the default model"
     ):
         mcfast.complete(low_rank()[1], "als", **option)
+
+
+@pytest.mark.parametrize("model", [None, "softimpute"])
+def test_a_fitted_imputer_holds_no_names_or_contact_details(model):
+    people = np.arange(20).repeat(8)
+    frame = pd.DataFrame(
+        {
+            "customer_name": [f"Person {k}" for k in people],
+            "reach": [f"p{k}@example.org" for k in people],
+            "spent": np.where(np.arange(160) % 9, people, np.nan),
+            "visits": people % 7,
+        }
+    )
+    saved = pickle.dumps(mcfast.Imputer(model).fit(frame))
+    assert b"Person" not in saved
+    assert b"example.org" not in saved
+
+
+def test_one_new_row_with_a_blank_label_is_filled():
+    sizes = np.arange(60.0)
+    imputer = mcfast.Imputer().fit(
+        pd.DataFrame({"size": sizes, "fit": np.where(sizes < 30, "tight", "loose")})
+    )
+    row = pd.DataFrame({"size": [55], "fit": [np.nan]})
+    assert imputer.transform(row).fit[0] == "loose"
+    assert imputer.structure_.columns.kind.tolist() == ["number", "category"]
+
+
+def test_many_sweeps_do_not_upset_the_factor_model():
+    whole, gappy = low_rank((60, 80), 2, 0.8, noise=0.2)
+    long = mcfast.complete(gappy, rank=30, tol=0, max_iter=150)
+    assert error(long, whole, gappy) < 1.1 * error(mcfast.complete(gappy), whole, gappy)

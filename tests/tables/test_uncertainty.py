@@ -6,7 +6,7 @@ from samples import low_rank
 from scipy import stats
 
 import mcfast
-from mcfast.tables.draws.truncated import truncated_normal
+from mcfast.tables.truncated import truncated_normal
 
 
 @pytest.fixture

@@ -120,6 +120,8 @@ def _opening(system: System) -> list[Equation]:
             equation.variable.columns.start, equation.variable.columns.stop
         )
     } | system.derived
+    # Censored cells have been given a start.
+    waiting -= set(np.flatnonzero(system.problem.censored.any(axis=0)).tolist())
     opening = [copy.copy(equation) for equation in system.equations]
     chain = Chain(system, [], np.random.default_rng(system.settings.seed))
     for equation in opening:

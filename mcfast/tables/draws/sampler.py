@@ -15,6 +15,7 @@ from mcfast.tables.draws.system import Problem, System
 from mcfast.tables.estimates import Cells, Estimate
 from mcfast.tables.job import Job
 from mcfast.tables.outliers import Screen
+from mcfast.tables.rows.tobit import censored_estimate
 from mcfast.tables.scales import Scale
 from mcfast.tables.series.arrangement import Arrangement, along_rows, canonical
 from mcfast.tables.series.cycles import useful_cycles
@@ -93,8 +94,18 @@ def draw_gaps(
 
 
 def censored_moments(job: Job, settings: Settings) -> Estimate:
-    """The means and variances of the censored cells, over many draws."""
-    draws = draw_gaps(job, 64, settings)[0][:, job.censored[job.gaps]]
+    """The means and variances of the censored cells.
+
+    Rows with no order get the factor model's. Series and groups need the chains.
+    """
+    assert job.bounds is not None
+    if job.arrangement is None:
+        return censored_estimate(
+            job.values, job.encoding.n_labels, job.bounds, job.censored, settings
+        )
+    draws = draw_gaps(job, settings.censored_rounds, settings)[0][
+        :, job.censored[job.gaps]
+    ]
     return Estimate(draws.mean(axis=0), draws.var(axis=0, ddof=1))
 
 
@@ -113,7 +124,7 @@ def _arrangements(job: Job) -> list[tuple[Cells, np.ndarray, Panel | None]]:
             and not np.isnan(job.values).all(axis=0).any()
         ):
             return [flat]
-        arrangement = canonical(arrangement)
+        arrangement = canonical(arrangement, job.values)
         return [(arrangement.places, arrangement.columns, arrangement.panel), flat]
     arrangement = along_rows(*_placing_every_row(*job.placement), columns)
     assert arrangement is not None

@@ -14,7 +14,7 @@ from mcfast.tables.draws.equations.matching import DonorEquation
 from mcfast.tables.draws.equations.mixed import MixedEquation
 from mcfast.tables.draws.identities import Identity
 from mcfast.tables.draws.predictors import MOST_STEP_DUMMIES, Predictors
-from mcfast.tables.draws.truncated import censored_power
+from mcfast.tables.rows.tobit import censored_estimate
 from mcfast.tables.scales import Scale
 from mcfast.tables.series.constants import constant_columns, group_table
 from mcfast.tables.series.cycles import useful_cycles
@@ -24,6 +24,7 @@ from mcfast.tables.series.panel import Panel
 from mcfast.tables.series.regression import MixedRegressions
 from mcfast.tables.settings import Settings
 from mcfast.tables.statistics import column_range, group_sums, standardised
+from mcfast.tables.truncated import censored_powers
 
 
 @dataclass
@@ -68,6 +69,7 @@ class System:
                 :, self.constant
             ][panel.groups]
         self.predictors = Predictors(self.start, problem.n_labels, panel, settings, rng)
+        self.expected = self._start_censored_cells()
         self.derived = {identity.column for identity in problem.identities}
         gappy = np.flatnonzero(
             problem.drawn & np.isnan(self.start).any(axis=0) & ~np.isnan(lowest)
@@ -151,6 +153,28 @@ class System:
             result.append(equation)
         return result
 
+    def _start_censored_cells(self) -> np.ndarray:
+        """Start the predictors at the censored cells' expected values, and return
+        those.
+
+        Cells that are censored together hold each other in place, so a chain would take
+        long to get there. All other cells are NaN.
+        """
+        problem = self.problem
+        expected = np.full(self.start.shape, np.nan)
+        censored = problem.censored & np.isnan(self.start)
+        if problem.bounds is not None and censored.any():
+            self.censored_powers = censored_powers(self.start, problem.bounds, censored)
+            expected[censored] = censored_estimate(
+                self.start, problem.n_labels, problem.bounds, censored, self.settings
+            ).means
+            for column in np.flatnonzero(censored.any(axis=0)).tolist():
+                rows = np.flatnonzero(censored[:, column])
+                self.predictors.update(
+                    self.predictors.start, column, rows, expected[rows, column]
+                )
+        return expected
+
     def _shared_effects(
         self, gappy: np.ndarray
     ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
@@ -181,9 +205,14 @@ class System:
         variable = self._variable(columns)
         if problem.bounds is not None and problem.censored[variable.gaps, column].any():
             bounds = problem.bounds[:, variable.gaps, column]
-            censored = problem.censored[variable.gaps, column]
-            power = censored_power(variable.values[:, 0], *bounds[:, censored])
-            return CensoredEquation(variable, bounds, censored, power, self.settings)
+            power = self.censored_powers[column]
+            return CensoredEquation(
+                variable,
+                bounds,
+                self.expected[variable.gaps, column],
+                power,
+                self.settings,
+            )
         if problem.panel is None or self.constant[column]:
             return DonorEquation(variable, self.settings)
         if variable.is_number:

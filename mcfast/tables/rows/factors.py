@@ -15,6 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from mcfast._checks import check_memory
 from mcfast._kernels.padding import padded_zeros
@@ -26,6 +27,7 @@ from mcfast.tables.rows.packed import (
     Pattern,
     packed_squares,
     trace_form,
+    transformed,
     unpacked,
 )
 from mcfast.tables.settings import Settings
@@ -69,6 +71,8 @@ class FactorAnalysis:
             if self.noises.min() < 2e-4 and self.dtype != np.float64:
                 self.dtype = np.dtype(np.float64)
                 cells = _Cells(scaled, by_row, by_column, self.dtype)
+            if np.linalg.cond(self.row_prior.covariance) > 1e3:
+                self._whiten_factors()
             last_loadings = self.loadings[some_columns]
             last_noise = self.noises.mean()
             factors, uncertainty = self._update(cells)
@@ -140,6 +144,20 @@ class FactorAnalysis:
         noisiness = (misfit + 10) / (count_observed(scaled, axis=1) + 10)
         return variances * np.repeat(noisiness, gaps.counts)
 
+    def drawn_signal(self, scaled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """mu + x . y for every cell of a table with no gaps, for one draw of each x."""
+        intercepts = self.loadings[:, 0]
+        loadings = self.loadings[:, 1:]
+        prior = self.row_prior
+        gram = unpacked((1 / self.noises) @ self.second_moments, self.rank + 1)
+        right_sides = scaled / self.noises @ loadings
+        right_sides += prior.precision @ prior.mean - gram[0, 1:]
+        # With the precision V D V', x = V D^-1/2 (D^-1/2 V' right side + noise).
+        values, vectors = np.linalg.eigh(prior.precision + gram[1:, 1:])
+        root = vectors / np.sqrt(values)
+        factors = (right_sides @ root + rng.standard_normal(right_sides.shape)) @ root.T
+        return intercepts + factors @ loadings.T
+
     def _start(self, scaled: np.ndarray, rank: int) -> None:
         """Start from the leading singular vectors, with zeros in the gaps."""
         width = scaled.shape[1]
@@ -158,6 +176,21 @@ class FactorAnalysis:
         self.column_prior.set_covariance(
             np.diag([1.0, *(deviations**2 / width + 1e-3)])
         )
+
+    def _whiten_factors(self) -> None:
+        """Give the rows' prior unit covariance, which changes no prediction.
+
+        An unused factor shrinks with every sweep while its loadings grow, until
+        rounding would take over. So x becomes L^-1 x, and y becomes L' y.
+        """
+        root = np.linalg.cholesky(self.row_prior.covariance)
+        self.row_prior.mean = np.linalg.solve(root, self.row_prior.mean)
+        self.row_prior.set_covariance(np.eye(self.rank))
+        turn = block_diag(1, root)
+        self.loadings = self.loadings @ turn
+        self.second_moments = transformed(self.second_moments, turn)
+        self.column_prior.mean = self.column_prior.mean @ turn
+        self.column_prior.set_covariance(turn.T @ self.column_prior.covariance @ turn)
 
     def _normal_equations(
         self, pattern: Pattern, values: list[np.ndarray]

@@ -19,9 +19,21 @@ def _triangle(size: int) -> tuple[np.ndarray, ...]:
 
 
 def unpacked(packed: np.ndarray, size: int) -> np.ndarray:
-    matrix = np.empty((size, size))
-    matrix[_triangle(size)] = matrix.T[_triangle(size)] = packed
+    """The symmetric matrix of a packed triangle, or one for each row of them."""
+    rows, columns = _triangle(size)
+    matrix = np.empty((*packed.shape[:-1], size, size))
+    matrix[..., rows, columns] = matrix[..., columns, rows] = packed
     return matrix
+
+
+def transformed(packed: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    """turn' B turn for each packed row B."""
+    size = len(turn)
+    result = np.empty_like(packed)
+    for start in range(0, len(packed), 256):
+        matrices = turn.T @ unpacked(packed[start : start + 256], size) @ turn
+        result[start : start + 256] = matrices[:, *_triangle(size)]
+    return result
 
 
 def trace_form(matrix: np.ndarray) -> np.ndarray:

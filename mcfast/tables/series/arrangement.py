@@ -11,6 +11,7 @@ from mcfast.data.inference.order import Clock
 from mcfast.tables.estimates import Cells
 from mcfast.tables.series.cycles import calendar_cycles
 from mcfast.tables.series.panel import Panel
+from mcfast.tables.statistics import group_sums
 
 
 @dataclass
@@ -98,17 +99,19 @@ def along_columns(clock: Clock, starts: np.ndarray, n_rows: int) -> Arrangement 
     )
 
 
-def canonical(arrangement: Arrangement) -> Arrangement:
+def canonical(arrangement: Arrangement, values: np.ndarray) -> Arrangement:
     """The same cells, where they are one variable's values on a grid of units and
     steps.
 
     Many short series become the groups of one column, and so share one model. A few
-    long ones become columns, each with a model of its own.
+    long ones become columns, each with a model of its own, if each has some `values`.
     """
     panel = arrangement.panel
     rows, columns = np.broadcast_arrays(*arrangement.places)
     n_rows, width = rows.shape
-    if panel.n_groups == 1 and width > n_rows and panel.has_time:
+    counts = group_sums(arrangement.take(values), panel.groups, panel.n_groups)[1]
+    needs_others = arrangement.by_columns and not counts.all()
+    if panel.n_groups == 1 and panel.has_time and (width > n_rows or needs_others):
         places = Cells(rows.T.reshape(-1, 1), columns.T.reshape(-1, 1))
         return replace(
             arrangement,
@@ -118,7 +121,7 @@ def canonical(arrangement: Arrangement) -> Arrangement:
         )
     grid = panel.grid
     full = grid is not None and grid.size == n_rows and (grid >= 0).all()
-    if width == 1 and full and 1 < panel.n_groups <= panel.n_steps:
+    if width == 1 and full and counts.all() and 1 < panel.n_groups <= panel.n_steps:
         places = Cells(rows[grid, 0], columns[grid, 0])
         return Arrangement(
             panel.clock(), places, arrangement.columns.repeat(panel.n_groups)

@@ -18,7 +18,7 @@ from mcfast.tables.series.paths import fill_paths
 from mcfast.tables.series.regression import MixedRegressions
 from mcfast.tables.series.tensor import fill_tensor, suits_tensor
 from mcfast.tables.settings import Settings
-from mcfast.tables.statistics import group_sums
+from mcfast.tables.statistics import group_sums, moments
 
 # From a rough fill of a grid of steps x units, its gaps and its times, to a better
 # fill.
@@ -69,6 +69,10 @@ class Candidates:
             self.others = [name for name, suits in self.options().items() if suits]
         return [self.start, *(getattr(self, name)() for name in self.others)], variances
 
+    def names(self) -> list[str]:
+        """Those of the candidates, in the order of their fills."""
+        return ["regressions", *(self.others or [])]
+
     def options(self) -> dict[str, bool]:
         """Each of the other candidates' methods, with whether the panel suits it."""
         panel = self.panel
@@ -111,7 +115,21 @@ class Candidates:
         return self._on_grids(fill, self.start - self.effects) + self.effects
 
     def paths(self) -> np.ndarray:
-        return self._on_grids(fill_paths, self.start)
+        if self.panel.n_groups > 1:
+            return self._on_grids(fill_paths, self.start)
+        # The columns are units of one variable here, so they need one scale.
+        shape = self.matrix.shape
+        columns = np.tile(np.arange(shape[1]), shape[0])
+        start = self.scale.inverse(self.start.ravel(), columns)
+        # Powers fall in the order of what they demand, so all columns allow the
+        # largest.
+        scale = Scale(self.matrix.reshape(-1, 1), self.scale.powers.max(keepdims=True))
+        filled = self._on_grids(
+            fill_paths, scale.forward(start[:, None]).reshape(shape)
+        )
+        return self.scale.forward(
+            scale.inverse(filled.ravel(), 0 * columns).reshape(shape)
+        )
 
     def tensor(self) -> np.ndarray:
         if not self.resume:
@@ -147,7 +165,7 @@ class Candidates:
         filled = start.copy()
         for column in np.flatnonzero(missing.any(axis=0)):
             grid = np.where(present, start[rows, column], np.nan)
-            grid = np.where(present, grid, np.nanmean(grid, axis=0))
+            grid = np.where(present, grid, moments(grid)[0])
             result = fill(grid, ~present | missing[rows, column], clock)
             filled[rows[present], column] = result[present]
         return filled

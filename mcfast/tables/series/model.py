@@ -67,8 +67,10 @@ class SeriesModel:
         dummies = np.where(np.isnan(dummies), moments(dummies)[0], dummies)
         self.matrix = np.hstack([numbers, dummies])
         self.scale = Scale(self.matrix, steady_powers(self.matrix, panel))
-        scaled = self.scale.forward(self.matrix)[:, np.isnan(self.matrix).any(axis=0)]
-        self.panel = replace(panel, cycles=useful_cycles(scaled, panel))
+        scaled = self.scale.forward(self.matrix)[:, : self.width]
+        gappy = scaled[:, np.isnan(numbers).any(axis=0)]
+        self.panel = replace(panel, cycles=useful_cycles(gappy, panel))
+        # The full series count too, since they may show a move that the others hide.
         self.helps = bool(self.panel.cycles) or resembles_neighbours(scaled, panel)
         self.candidates = Candidates(
             self.panel, self.scale, labels[:, many], n_labels[many], settings
@@ -211,9 +213,10 @@ class SeriesModel:
         estimate = self.scale.backward(Estimate(means, variances), columns)
         # A series may go on past what was seen, but an empty one has no trend to
         # follow.
-        limits = np.where(
-            is_empty_class(predictions.classes),
-            self.shown[:, columns],
-            self.limits[:, columns],
-        )
+        empty = is_empty_class(predictions.classes)
+        limits = np.where(empty, self.shown[:, columns], self.limits[:, columns])
+        if "paths" in (names := self.candidates.names()) and self.panel.n_groups == 1:
+            # A column that mostly follows the others' paths may go where they may.
+            follows = self.weights[2 + names.index("paths"), groups] > 0.5
+            limits[:, follows] = open_range(self.matrix.reshape(-1, 1), 1.0)
         return Estimate(estimate.means.clip(*limits), estimate.variances)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from mcfast.tables.draws.equations.base import Equation, Variable, scale_in_words
-from mcfast.tables.draws.truncated import truncated_normal
 from mcfast.tables.scales import Scale
 from mcfast.tables.settings import Settings
+from mcfast.tables.truncated import truncated_normal
 
 
 class CensoredEquation(Equation):
@@ -17,27 +17,19 @@ class CensoredEquation(Equation):
         self,
         variable: Variable,
         bounds: np.ndarray,
-        censored: np.ndarray,
+        expected: np.ndarray,
         power: float,
         settings: Settings,
     ) -> None:
-        """`bounds` and `censored` are those of the variable's gaps."""
+        """`bounds` and `expected` are of its gaps. Only censored ones are expected."""
         super().__init__(variable, settings)
         self.scale = Scale(variable.values, np.array([power]))
-        self.censored = censored
+        self.censored = ~np.isnan(expected)
         scaled = [self.scale.forward(side[:, None])[:, 0] for side in bounds]
         self.lower, self.upper = np.where(np.isfinite(bounds), scaled, bounds)
-        self.rows = np.append(variable.observed, variable.gaps[censored])
+        self.rows = np.append(variable.observed, variable.gaps[self.censored])
         self.observed_targets = self.scale.forward(variable.values)[:, 0]
-        self._set_targets(
-            truncated_normal(
-                np.zeros(len(censored)),
-                1.0,
-                self.lower,
-                self.upper,
-                np.full(len(censored), 0.5),
-            )
-        )
+        self._set_targets(self.scale.forward(expected[:, None])[:, 0])
 
     @property
     def method(self) -> str:

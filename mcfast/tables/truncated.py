@@ -27,14 +27,34 @@ def truncated_normal(
     return (means + sign * deviations * scores).clip(lower, upper)
 
 
-def censored_power(observed: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> float:
-    """The power under which a censored column's normal probability plot is straightest.
+def censored_powers(
+    matrix: np.ndarray, bounds: np.ndarray, censored: np.ndarray
+) -> np.ndarray:
+    """For each censored column, the power under which it is nearest to Gaussian.
+
+    One column says little about that, so the others' average counts twice as much.
+    """
+    powers = np.full(matrix.shape[1], PLAIN)
+    columns = np.flatnonzero(censored.any(axis=0))
+    misfits = np.array(
+        [_misfits(matrix[:, k], *bounds[:, censored[:, k], k]) for k in columns]
+    ).reshape(-1, 3)
+    free = np.isfinite(misfits).all(axis=1)
+    if free.any():
+        scores = misfits[free] + 2 * misfits[free].mean(axis=0)
+        powers[columns[free]] = np.choose(scores.argmin(axis=1), [PLAIN, ROOT, LOG])
+    return powers
+
+
+def _misfits(cells: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """log(1 - r^2) of the normal probability plots of a column, its root and its log.
 
     `lower` and `upper` bound the censored cells, which take up the ranks at their end.
+    The result is NaN if the column allows no transform.
     """
-    observed = np.sort(observed)
-    if observed[0] < 0 or (upper <= 0).any() or observed[0] == observed[-1]:
-        return PLAIN
+    observed = np.sort(cells[~np.isnan(cells)])
+    if len(np.unique(observed)) < 3 or observed[0] < 0 or (upper <= 0).any():
+        return np.full(3, np.nan)
     n_below = np.count_nonzero(upper <= np.median(observed))
     n_above = np.count_nonzero(lower >= np.median(observed))
     if not n_below + n_above:
@@ -48,4 +68,4 @@ def censored_power(observed: np.ndarray, lower: np.ndarray, upper: np.ndarray) -
         np.corrcoef(scores, raised)[0, 1]
         for raised in (observed, np.sqrt(observed), np.log(shifted))
     ]
-    return (PLAIN, ROOT, LOG)[int(np.argmax(fits))]
+    return np.log(1 + 1e-12 - np.square(fits))

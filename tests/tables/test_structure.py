@@ -1,0 +1,226 @@
+"""What a table is taken for, and that fills follow it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import mcfast
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(5)
+
+
+def gauges(rng, n_gauges=8, n_days=45):
+    """River levels in long form, whole and with a seventh of them hidden."""
+    levels = rng.normal(0, 20, (n_gauges, 1)) + rng.normal(
+        size=(n_gauges, n_days)
+    ).cumsum(axis=1)
+    whole = pd.DataFrame(
+        {
+            "gauge": np.repeat([f"G{k}" for k in range(n_gauges)], n_days),
+            "when": np.tile(pd.date_range("2023-01-05", periods=n_days), n_gauges),
+            "level": levels.ravel(),
+        }
+    )
+    return whole, whole.assign(level=whole.level.mask(rng.random(len(whole)) < 1 / 7))
+
+
+def rmse(filled, whole, gappy, name="level"):
+    return np.sqrt(np.mean((filled[name] - whole[name])[gappy[name].isna()] ** 2))
+
+
+def test_describe_tells_kinds_gaps_and_what_stays_unfilled(rng):
+    table = gauges(rng)[1]
+    table["state"] = rng.choice(["ice", "open", None], len(table))
+    table["remarks"] = [
+        f"seen by crew {k}" if k % 9 else None for k in range(len(table))
+    ]
+    table["unused"] = np.nan
+    structure = mcfast.describe(table)
+    columns = structure.columns
+    assert (structure.order, structure.group) == (["when"], ["gauge"])
+    assert columns.kind.tolist() == [
+        "id",
+        "date",
+        "number",
+        "category",
+        "text",
+        "empty",
+    ]
+    assert columns.gaps.tolist() == table.isna().sum().tolist()
+    assert columns.index[columns.filled].tolist() == ["level", "state"]
+    assert "Groups: gauge" in repr(structure)
+    assert "free text is never invented" in repr(structure)
+
+
+def test_every_guess_can_be_overridden(rng):
+    table = gauges(rng)[0].assign(grade=rng.choice([1, 2, 7, 99], 360))
+    structure = mcfast.describe(
+        table,
+        kinds={"grade": "category"},
+        order=False,
+        group=False,
+        missing={"grade": 99},
+    )
+    assert (structure.order, structure.group) == (None, [])
+    assert structure.columns.loc["grade", ["kind", "gaps"]].tolist() == [
+        "category",
+        (table.grade == 99).sum(),
+    ]
+    filled = mcfast.complete(table, kinds={"grade": "category"}, missing=99)
+    assert set(filled.grade) == {1, 2, 7}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kinds": {"level": "metres"}}, "metres"),
+        ({"kinds": {"height": "number"}}, "height"),
+        ({"kinds": {"gauge": "date"}}, "cannot be read as dates"),
+        ({"group": "river"}, "river"),
+        ({"missing": {"height": 9}}, "height"),
+    ],
+)
+def test_a_wrong_override_is_named(rng, options, message):
+    with pytest.raises(ValueError, match=message):
+        mcfast.complete(gauges(rng)[1], **options)
+
+
+SPELLINGS = {
+    "day first": lambda t: t.assign(when=t.when.dt.strftime("%d.%m.%Y")),
+    "month first": lambda t: t.assign(when=t.when.dt.strftime("%m/%d/%y")),
+    "month's name": lambda t: t.assign(when=t.when.dt.strftime("%d %b %Y")),
+    "zone": lambda t: t.assign(when=t.when.dt.tz_localize("Asia/Tokyo")),
+    "objects": lambda t: t.assign(when=t.when.dt.date),
+    "parts": lambda t: t.assign(
+        year=t.when.dt.year, month=t.when.dt.month, day=t.when.dt.day
+    ).drop(columns="when"),
+    "index": lambda t: t.set_index(["gauge", "when"]),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_spelling_of_dates_does_not_change_the_fills(rng, spelling):
+    gappy = gauges(rng)[1]
+    filled = mcfast.complete(SPELLINGS[spelling](gappy))
+    assert_allclose(filled.level, mcfast.complete(gappy).level, atol=1e-6)
+
+
+@pytest.mark.parametrize("blemish", ["blank key", "bad date", "repeated stamp"])
+def test_a_blemish_costs_only_its_own_row(rng, blemish):
+    whole, gappy = gauges(rng)
+    spoiled = gappy.assign(when=gappy.when.dt.strftime("%Y-%m-%d"))
+    row = gappy.level.first_valid_index() + 45
+    column, value = {
+        "blank key": ("gauge", None),
+        "bad date": ("when", "2023-13-45"),
+        "repeated stamp": ("when", spoiled.when[row + 1]),
+    }[blemish]
+    spoiled.loc[row, column] = value
+    others = gappy.assign(level=gappy.level.mask(gappy.index == row, 0))
+    clean = rmse(mcfast.complete(gappy), whole, others)
+    assert rmse(mcfast.complete(spoiled), whole, others) < 1.1 * clean
+
+
+def test_two_keys_make_one_series_for_each_pair(rng):
+    whole, gappy = gauges(rng, 12)
+    numbers = gappy.pop("gauge").str[1:].astype(int)
+    gappy["river"] = np.array(["Elbe", "Oder", "Ems"])[numbers % 3]
+    gappy["reach"] = np.array(["source", "upper", "lower", "mouth"])[numbers // 3]
+    assert mcfast.describe(gappy).group == ["river", "reach"]
+    assert rmse(mcfast.complete(gappy), whole, gappy) < 1.2
+
+
+def test_a_series_is_a_table(rng):
+    series = gauges(rng, 1)[1].set_index("when").level
+    filled = mcfast.complete(series)
+    assert filled.name == "level"
+    assert_allclose(filled, mcfast.complete(series.to_frame()).level)
+
+
+def test_a_transposed_table_gives_the_same_answer(rng):
+    wide = gauges(rng)[1].pivot(index="when", columns="gauge", values="level")
+    assert_allclose(mcfast.complete(wide.T).T, mcfast.complete(wide), atol=1e-6)
+
+
+def test_clusters_with_no_time_are_shrunk_towards_the_common_mean(rng):
+    herds = np.arange(600).repeat(4)
+    whole = pd.DataFrame(
+        {"herd_id": herds, "milk": rng.normal(size=600)[herds] + rng.normal(size=2400)}
+    )
+    gappy = whole.assign(milk=whole.milk.mask(rng.random(2400) < 0.3))
+    by_herd = gappy.groupby("herd_id").milk
+    # The best prediction, for equal variances between and within the herds.
+    best = gappy.assign(
+        milk=by_herd.transform("sum") / (by_herd.transform("count") + 1)
+    )
+    assert rmse(mcfast.complete(gappy), whole, gappy, "milk") < 1.02 * rmse(
+        best, whole, gappy, "milk"
+    )
+
+
+def test_what_is_constant_in_a_group_is_copied(rng):
+    whole, gappy = gauges(rng)
+    whole["altitude"] = rng.uniform(0, 900, 8).repeat(45)
+    gappy["altitude"] = whole.altitude.mask(rng.random(360) < 0.5)
+    assert_allclose(mcfast.complete(gappy).altitude, whole.altitude)
+
+
+def test_a_unit_with_no_values_stays_among_the_others(rng):
+    gappy = gauges(rng)[1]
+    gappy.loc[gappy.gauge == "G3", "level"] = np.nan
+    filled = mcfast.complete(gappy).level[gappy.gauge == "G3"]
+    assert filled.between(*gappy.level.quantile([0.1, 0.9])).all()
+
+
+def test_a_final_block_follows_the_common_trend(rng):
+    trend = np.append(np.zeros(20), np.arange(1, 6))[:, None]
+    values = trend + rng.normal(0, 3, 25) + rng.normal(0, 0.2, (25, 25))
+    whole = pd.DataFrame(values, pd.RangeIndex(1990, 2015, name="year")).add_prefix(
+        "town "
+    )
+    gappy = whole.copy()
+    gappy.iloc[20:, :3] = np.nan
+    assert_allclose(mcfast.complete(gappy), whole, atol=0.8)
+
+
+def test_a_rare_kind_of_row_is_data_and_not_outliers(rng):
+    lengths = np.append(rng.normal(4, 0.4, 500), rng.normal(90, 9, 15))
+    whole = pd.DataFrame(lengths[:, None] * rng.normal(1, 0.03, (515, 3)) * [1, 7, 0.2])
+    gappy = whole.copy()
+    gappy.iloc[::5, 1] = np.nan
+    assert_allclose(mcfast.complete(gappy)[500:], whole[500:], rtol=0.25)
+
+
+def test_a_surge_in_a_series_is_data_too(rng):
+    flow = pd.Series(rng.normal(5, 0.3, 400), pd.date_range("2022", periods=400))
+    flow.iloc[200:208] += 300
+    flow.iloc[204] = np.nan
+    assert mcfast.complete(flow).iloc[204] > 200
+
+
+def test_a_category_of_hundreds_of_labels_is_filled(rng):
+    towns = rng.integers(300, size=3000)
+    table = pd.DataFrame(rng.normal(size=(300, 2))[towns], columns=["east", "north"])
+    labels = pd.Series(towns).map("town {}".format)
+    table["town"] = labels.mask(rng.random(3000) < 0.1).astype("category")
+    filled = mcfast.complete(table)
+    assert (filled.town == labels)[table.town.isna()].mean() > 0.8
+
+
+def test_a_request_that_cannot_fit_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("mcfast._checks.memory_limit", lambda: 1e8)
+    with pytest.raises(MemoryError, match="filling a table of 1,000,000 x 2"):
+        mcfast.complete(np.tile([1.0, np.nan], (10**6, 1)))
+    with pytest.raises(MemoryError, match="tables of 3 x 2"):
+        mcfast.multiple_impute([[1, 2], [2, np.nan], [3, 5]], m=10**6)
+
+
+def test_the_signalling_nans_of_r_are_gaps(rng):
+    quiet = np.where(rng.random((99, 3)) < 0.3, np.nan, rng.normal(size=(99, 3)))
+    signalling = quiet.copy()
+    signalling.view(np.uint64)[np.isnan(quiet)] = 0x7FF00000000007A2
+    assert_allclose(mcfast.complete(signalling), mcfast.complete(quiet))
