@@ -75,6 +75,19 @@ def test_genes(run, tmp_path):
     assert (errors["mcfast.complete"] < errors["nearest genes"]).all()
 
 
+def test_tobacco(run, tmp_path):
+    years = pd.RangeIndex(1975, 1995, name="Year")
+    states = pd.Index(["California", *"ABCDEFG"], name="State")
+    rng = np.random.default_rng(0)
+    packs = rng.normal(0, 3, (20, 1)).cumsum(axis=0) + rng.normal(100, 20, 8)
+    sales = pd.DataFrame(packs + rng.normal(size=(20, 8)), years, states)
+    sales.loc[1989:, "California"] -= 20
+    sales.stack().rename("PacksPerCapita").to_csv(tmp_path / "sales.csv")
+    figures = run("tobacco", tmp_path / "sales.csv")["California"]
+    assert figures["average effect"] == pytest.approx(-20, abs=2)
+    assert figures["placebos that fall as far"] == 0
+
+
 def test_business_and_follows(run, tmp_path):
     samples.invoices().to_csv(tmp_path / "invoices.csv", index=False)
     ndcg = run("business", tmp_path / "invoices.csv")

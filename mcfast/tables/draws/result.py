@@ -11,6 +11,7 @@ import pandas as pd
 
 from mcfast.tables.draws.chains import WARM_SWEEPS, r_hat
 from mcfast.tables.draws.equations.base import Equation
+from mcfast.tables.draws.equations.compatible import CompatibleEquation
 from mcfast.tables.draws.sampler import Stage
 from mcfast.tables.job import Job
 from mcfast.tables.settings import Settings
@@ -144,4 +145,6 @@ def _predictor_names(equation: Equation, stage: Stage, names: list[str]) -> str:
         " x ".join(name(feature) for feature in product if feature)
         for product in equation.terms.linear[equation.terms.products]
     ]
+    if isinstance(equation, CompatibleEquation):
+        terms.append(f"the outcome {names[equation.outcome.variable.columns.start]}")
     return ", ".join(dict.fromkeys(terms))
