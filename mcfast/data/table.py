@@ -147,6 +147,11 @@ class Table:
             )
         else:
             codes = dict.fromkeys(range(self.shape[1]), missing)
+        if levels := [k for k in codes if k >= self.shape[1]]:
+            raise ValueError(
+                f"missing names {self.field_names[levels[0]]!r}, which is in the "
+                "index: make it a column"
+            )
         self.with_codes = set(codes)
         if self.frame is None:
             self.array = self.array.copy()

@@ -80,7 +80,9 @@ def deviations_like(table: Table, encoding: Encoding, variances: np.ndarray) -> 
         np.sqrt(variances[:, numbers]) * encoding.units[numbers]
     )
     for position, coder in encoding.coders.items():
-        if isinstance(coder, Angles):
+        if isinstance(coder, Ranks) and position < table.shape[1]:
+            deviations[:, position] = np.nan
+        elif isinstance(coder, Angles):
             # The circular standard deviation, from the length of the mean direction.
             block = encoding.block(position)
             lengths = np.sqrt(np.clip(1 - variances[:, block].sum(axis=1), 0.01, 1))

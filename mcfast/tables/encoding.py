@@ -109,8 +109,10 @@ class Encoding:
     """
 
     def __init__(self, table: Table, structure: Structure, least_rows: int = 1) -> None:
-        """With `least_rows` above 1 the encoding may be shared: it then holds no ids,
-        and no label of fewer rows.
+        """With `least_rows` above 1, the encoding may be shared.
+
+        It then drops ids, and a category's labels that have fewer rows. That number is
+        lower in a small column.
         """
         width = table.shape[1]
         self.coders: dict[int, Any] = {}

@@ -144,7 +144,7 @@ def complete(
         )
         order = group = False
     job = Job(open_table(table, missing), bounds, kinds=kinds, order=order, group=group)
-    estimate, _ = fill(job, model, params, spread=return_std)
+    estimate, _ = fill(job, model, params, with_variances=return_std)
     filled = with_fills(job.table, job.encoding, estimate.means)
     if return_std:
         return filled, deviations_like(job.table, job.encoding, estimate.variances)
@@ -155,7 +155,7 @@ def fill(
     job: Job,
     model: str | Model | None,
     params: dict[str, Any],
-    spread: bool = False,
+    with_variances: bool = False,
     judged: bool = False,
 ) -> tuple[Estimate, HeldOut]:
     """The job's encoded values filled, and held-out cells by which to judge the fills.
@@ -165,7 +165,9 @@ def fill(
     job.warn_of_empty_columns()
     if model is None:
         with single_threaded_blas():
-            return _fill_by_default(job, Settings.from_parameters(params), spread)
+            return _fill_by_default(
+                job, Settings.from_parameters(params), with_variances
+            )
     named = NamedModel(model, params, job.encoding.n_labels)
     if not job.gaps.any():
         return Estimate(job.values, np.empty(0)), HeldOut.nothing()
@@ -174,7 +176,7 @@ def fill(
 
 
 def _fill_by_default(
-    job: Job, settings: Settings, spread: bool
+    job: Job, settings: Settings, with_variances: bool
 ) -> tuple[Estimate, HeldOut]:
     values = job.values
     censored = job.censored
@@ -184,7 +186,7 @@ def _fill_by_default(
         expected = censored_moments(job, settings)
         values = values.copy()
         values[censored] = expected.means
-    model = TableModel(values, job.encoding.n_labels, settings, spread)
+    model = TableModel(values, job.encoding.n_labels, settings, with_variances)
     estimate = model.fill(job.gaps & ~censored, job.arrangement)
     estimate.means[censored], estimate.variances[censored] = expected
     if job.bounds is not None:

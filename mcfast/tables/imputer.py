@@ -31,7 +31,7 @@ from mcfast.tables.settings import PRIVATE_ROWS, Settings
 
 @dataclass(eq=False, repr=False)
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """`complete` as a scikit-learn transformer.
+    """`complete` as a scikit-learn transformer, without time or groups.
 
     `transform` fills each row from its own cells and the fitted model, never from the
     rows around it, so that nothing leaks from one row of a test set to another. The

@@ -7,7 +7,7 @@ import numpy as np
 from mcfast.tables.statistics import column_range, count_observed
 
 
-def open_range(matrix: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
+def widened_range(matrix: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
     """Each column's range, widened on both sides by `reach` times its width.
 
     A column keeps its sign, and does not pass an end at which its cells pile up, such
@@ -16,7 +16,7 @@ def open_range(matrix: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
     shown = column_range(matrix)
     outwards = np.array([[-1.0], [1.0]])
     limits = shown + outwards * reach * (shown[1] - shown[0])
-    # An end that faces zero may come ten times closer to it.
+    # The limit that is nearer to zero stops at a tenth of the observed extreme.
     faces_zero = shown * outwards <= 0
     crosses = faces_zero & (limits * outwards > 0.1 * shown * outwards)
     limits[crosses] = 0.1 * shown[crosses]

@@ -7,10 +7,11 @@ import numpy as np
 from mcfast.tables.estimates import Cells, Estimate, HeldOut
 from mcfast.tables.outliers import Screen
 from mcfast.tables.rows.model import RowModel
-from mcfast.tables.series.arrangement import Arrangement, canonical
+from mcfast.tables.series.arrangement import Arrangement, reshaped
 from mcfast.tables.series.constants import constant_columns, group_table
 from mcfast.tables.series.labels import fill_lasting_labels
 from mcfast.tables.series.model import SeriesModel
+from mcfast.tables.series.units import GroupUnits
 from mcfast.tables.settings import Settings
 
 
@@ -22,12 +23,16 @@ class TableModel:
     """
 
     def __init__(
-        self, values: np.ndarray, n_labels: np.ndarray, settings: Settings, spread: bool
+        self,
+        values: np.ndarray,
+        n_labels: np.ndarray,
+        settings: Settings,
+        with_variances: bool,
     ) -> None:
         self.values = values
         self.n_labels = n_labels
         self.settings = settings
-        self.spread = spread
+        self.with_variances = with_variances
         self.result = Estimate(values.copy(), np.zeros(values.shape))
         self.held_out = HeldOut.nothing()
 
@@ -63,7 +68,10 @@ class TableModel:
         # The mean of a changing label's numbers would mean nothing.
         table[:, ~constant & (n_labels > 0)] = np.nan
         model = RowModel(
-            n_labels, gappy & np.isnan(table).any(axis=0), self.settings, self.spread
+            n_labels,
+            gappy & np.isnan(table).any(axis=0),
+            self.settings,
+            self.with_variances,
         )
         held_out = model.fit(table)
         cells = Cells(panel.starts[held_out.cells.rows], held_out.cells.columns)
@@ -87,11 +95,23 @@ class TableModel:
         screen = Screen(both, np.append(np.zeros(width, int), n_labels), self.settings)
         matrix = screen.cleaned(both, panel)[:, :width]
         del both
-        model = SeriesModel(matrix, labels, n_labels, panel, self.settings)
+        units = GroupUnits(matrix, panel)
+        model = SeriesModel(
+            units.forward(matrix), labels, n_labels, panel, self.settings
+        )
         # Nothing but the order can fill a column with no values.
         if not model.helps and not np.isnan(self.values).all(axis=0).any():
             return
         estimate, held_out = model.fill()
+        if units.uneven.any():
+            gaps = Cells.where(np.isnan(matrix))
+            matrix[gaps] = units.backward(estimate.means[gaps], gaps)
+            estimate = Estimate(
+                matrix, estimate.variances * units.units[panel.groups] ** 2
+            )
+            held_out = HeldOut(
+                held_out.cells, units.backward(held_out.means, held_out.cells)
+            )
         if arrangement.by_columns and self.values.shape[1] > panel.n_steps:
             # A row with no series at all may still have other columns.
             estimate.means[arrangement.of_empty_rows(self.values)] = np.nan
@@ -113,19 +133,19 @@ class TableModel:
             labels = arrangement.select(are_labels).take(self.result.means)
             n_labels = n_labels[are_labels]
             arrangement = arrangement.select(~are_labels)
-            # A constant with about as many labels as there are groups only names them
-            # again.
+            # A category that is constant in each group, and has nearly a label for
+            # each, only repeats the groups' key.
             useful = ~constant_columns(labels, panel) | (2 * n_labels <= panel.n_groups)
             if useful.any():
                 return arrangement, labels[:, useful], n_labels[useful]
-        arrangement = canonical(arrangement, self.values)
+        arrangement = reshaped(arrangement, self.values)
         return arrangement, np.empty((len(arrangement.panel), 0)), np.empty(0, int)
 
     def _fill_rows(self, left: np.ndarray) -> None:
         """Fill these cells from the rest of their rows."""
         values = Screen(self.values, self.n_labels, self.settings).cleaned(self.values)
         model = RowModel(
-            self.n_labels, left.sum(axis=0) > 0, self.settings, self.spread
+            self.n_labels, left.sum(axis=0) > 0, self.settings, self.with_variances
         )
         held_out = model.fit(values)
         self._judge(held_out.select(model.wanted[held_out.cells.columns]))

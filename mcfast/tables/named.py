@@ -14,7 +14,7 @@ from mcfast.models.registry import as_model
 from mcfast.scoring.scorer import Users
 from mcfast.serving.prediction import predict_rows
 from mcfast.tables.estimates import Estimate, HeldOut
-from mcfast.tables.limits import open_range
+from mcfast.tables.limits import widened_range
 from mcfast.tables.rows.design import Design, Layout
 from mcfast.tables.rows.holdout import hide_cells
 from mcfast.tables.settings import Settings
@@ -122,7 +122,7 @@ class NamedModel:
         ):
             self.centres = centres
             self.units = np.where(deviations > 0, deviations, 1)
-            self.limits = open_range(matrix, reach=1.0)
+            self.limits = widened_range(matrix, reach=1.0)
 
     def _scaled(self, matrix: np.ndarray) -> np.ndarray:
         return (matrix - self.centres) / self.units

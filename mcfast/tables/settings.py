@@ -78,7 +78,7 @@ class Settings:
     # With more labels, an embedding is as accurate as dummies and much quicker.
     most_dummies: int = 16
     embedding_size: int = 8
-    # The rows of the covariance's prior, for each column.
+    # The covariance's prior counts as `ridge` times as many rows as there are columns.
     ridge: float = 0.7
 
     # Mixtures. Sixteen components fill a cache line, and 32 did worse.

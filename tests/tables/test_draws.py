@@ -119,3 +119,13 @@ def test_one_seed_gives_the_same_draws_for_any_threads(rng, eager_threads):
     np.testing.assert_array_equal(
         *(mcfast.multiple_impute(table, 6, n_jobs=n) for n in (1, 2))
     )
+
+
+def test_a_code_for_a_gap_does_not_enter_a_formula(rng):
+    table = pd.DataFrame(rng.uniform(1, 3, (100, 2)), columns=["mass", "volume"])
+    table.loc[:9, "mass"] = 999
+    (drawn,) = mcfast.multiple_impute(
+        table, 1, missing={"mass": 999}, derived={"density": "mass / volume"}
+    )
+    assert drawn.mass.max() < 8
+    assert_allclose(drawn.density, drawn.mass / drawn.volume)

@@ -224,3 +224,30 @@ def test_the_signalling_nans_of_r_are_gaps(rng):
     signalling = quiet.copy()
     signalling.view(np.uint64)[np.isnan(quiet)] = 0x7FF00000000007A2
     assert_allclose(mcfast.complete(signalling), mcfast.complete(quiet))
+
+
+@pytest.mark.parametrize("form", ["wide", "long"])
+def test_series_in_their_own_units_do_not_swamp_each_other(rng, form):
+    walks = rng.normal(size=(15, 25)).cumsum(axis=0) + rng.normal(0, 10, 25)
+    units = 10.0 ** rng.integers(-2, 7, 25)
+    years = pd.RangeIndex(2000, 2015, name="year")
+    whole = pd.DataFrame(walks * units, years).add_prefix("indicator ")
+    gappy = whole.mask(rng.random(whole.shape) < 0.2)
+
+    def error(filled):
+        values = (
+            filled
+            if filled.shape == whole.shape
+            else filled.value.to_numpy().reshape(25, 15).T
+        )
+        return np.sqrt(np.mean((np.asarray(values) / units - walks) ** 2))
+
+    table = gappy if form == "wide" else gappy.melt(ignore_index=False)
+    lines = error(gappy.interpolate(limit_direction="both"))
+    assert error(mcfast.complete(table)) < 1.1 * lines
+    assert error(mcfast.multiple_impute(table, 1)[0]) < 2.5 * lines
+
+
+def test_a_declared_number_is_filled_and_not_taken_for_the_time():
+    table = pd.DataFrame({"age": [*range(30), None], "height": np.arange(31.0) * 3})
+    assert mcfast.complete(table, kinds={"age": "number"}).age.notna().all()

@@ -70,8 +70,8 @@ def cluster_key(
     """The key within whose groups the rows are the most alike, if they are alike at
     all.
 
-    `scores` are the table's standardised numbers. Rows are compared with the one before
-    them in time, or with a random one if there are no `times`.
+    `scores` holds columns of numbers, in any units. Rows are compared with the one
+    before them in time, or with a random one if there are no `times`.
     """
     if times is None:
         times = np.random.default_rng(0).random(len(scores))

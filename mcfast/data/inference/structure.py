@@ -245,12 +245,14 @@ def _column_clock(table: Table, fields: list[Column], assumed: bool) -> Clock | 
     for position in positions[inside & (kinds[positions] == "empty")]:
         fields[position] = _NUMBER
 
-    def spread(values: np.ndarray) -> np.ndarray:
+    def to_all_columns(values: np.ndarray) -> np.ndarray:
         result = np.full(table.shape[1], np.nan)
         result[positions[inside]] = values[inside]
         return result
 
-    return Clock(spread(times), None if local is None else spread(local))
+    return Clock(
+        to_all_columns(times), None if local is None else to_all_columns(local)
+    )
 
 
 class _Search:
@@ -287,6 +289,7 @@ class _Search:
             return (), keys, None
         if order not in (None, "rows"):
             return self._named_order(order, keys)
+        # Floats whose names suggest no role are all the one object `_NUMBER`.
         named = [
             k
             for k in self.candidates
@@ -297,13 +300,16 @@ class _Search:
             for k, column in enumerate(self.fields)
             if column.kind == "date" and k not in named
         ]
-        parts = {k: self._part(k) for k in named if self.fields[k].kind != "id"}
+        # Whoever declares a number wants it filled, and not taken for the time.
+        barred = {k for k in self.declared if self.fields[k].kind != "date"}
+        barred |= {k for k in named if self.fields[k].kind == "id"}
+        parts = {k: self._part(k) for k in named if k not in barred}
         for positions, sure in order_candidates(parts):
             clock = read_clock([parts[k] for k in positions])
             if clock is None or len(np.unique(clock.times[~np.isnan(clock.times)])) < 2:
                 continue
             found = self._keys_for(clock.times, positions) if keys is None else keys
-            if found is not None and self._is_order(clock.times, found, sure):
+            if self._is_order(clock.times, found, sure):
                 return positions, found, clock
         if order == "rows":
             return (), keys or (), Clock(self._places(keys or ()))
@@ -378,7 +384,7 @@ class _Search:
                 "or numbers, or the parts of a date"
             )
         if keys is None:
-            keys = self._keys_for(clock.times, positions) or ()
+            keys = self._keys_for(clock.times, positions)
         return positions, keys, clock
 
     def _places(self, keys: tuple[int, ...]) -> np.ndarray:
@@ -417,9 +423,7 @@ class _Search:
                 keys.append(Key(position, labels, kind))
         return keys
 
-    def _keys_for(
-        self, times: np.ndarray, taken: tuple[int, ...]
-    ) -> tuple[int, ...] | None:
+    def _keys_for(self, times: np.ndarray, taken: tuple[int, ...]) -> tuple[int, ...]:
         """The fields that split these times into series."""
         steps = pd.factorize(times)[0]
         shared = repeats(np.zeros(len(steps), int), steps) > 0.2 * len(steps)
@@ -447,4 +451,4 @@ class _Search:
             return True
         order = np.argsort(groups, kind="stable")
         falls = (np.diff(times[order]) < 0) & (np.diff(groups[order]) == 0)
-        return falls.mean() <= _MOST_BLANK
+        return falls.mean() <= 0.05

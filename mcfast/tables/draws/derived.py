@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mcfast.data.cells import as_floats
+from mcfast.data.table import Table
 from mcfast.tables.draws.identities import Identity
 from mcfast.tables.job import Job
 
@@ -20,7 +21,9 @@ def evaluate(formula: Formula, frame: pd.DataFrame) -> Any:
         return frame.eval(formula) if isinstance(formula, str) else formula(frame)
 
 
-def with_derived_columns(table: Any, derived: Mapping[Hashable, Formula]) -> Any:
+def with_derived_columns(
+    table: Any, derived: Mapping[Hashable, Formula], missing: Any
+) -> Any:
     """A pandas frame with the derived columns that it lacks, or that are empty,
     computed.
     """
@@ -32,7 +35,11 @@ def with_derived_columns(table: Any, derived: Mapping[Hashable, Formula]) -> Any
     for name, formula in derived.items() if isinstance(table, pd.DataFrame) else ():
         if name not in table or table[name].isna().all():
             table = table.copy()
-            table[name] = evaluate(formula, table)
+            # A code for a gap must not enter the formula.
+            codes = missing
+            if isinstance(missing, Mapping):
+                codes = {key: missing[key] for key in missing if key not in derived}
+            table[name] = evaluate(formula, Table(table, codes).frame)
     return table
 
 

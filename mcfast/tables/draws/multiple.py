@@ -92,7 +92,7 @@ def multiple_impute(
     settings = Settings.from_parameters(
         {"n_jobs": n_jobs, "random_state": random_state, "verbose": verbose}
     )
-    cells = open_table(with_derived_columns(table, derived or {}), missing)
+    cells = open_table(with_derived_columns(table, derived or {}, missing), missing)
     return draw_tables(
         Job(cells, bounds, kinds=kinds, order=order, group=group),
         m,
@@ -120,14 +120,6 @@ def draw_tables(
     identities = [as_identity(job, name, formula) for name, formula in derived.items()]
     with single_threaded_blas():
         draws, stages = draw_gaps(job, m, settings, identities, _shifts(job, delta))
-    for stage in stages:
-        for identity in stage.system.problem.identities:
-            name = job.structure.names[job.encoding.owners[identity.column]]
-            if name in delta:
-                raise ValueError(
-                    f"delta names {name!r}, which is computed from other columns: "
-                    "shift those"
-                )
 
     def table(drawn: np.ndarray) -> Any:
         values = job.values.copy()

@@ -75,7 +75,7 @@ class Predictors:
         self.start = np.ones((sum(sizes), len(values)))
         self.start[self.own] = np.nan_to_num((matrix - self.centres) / self.units).T
         self.start[self.clock] = clock
-        self._spread(self.start, slice(0, width))
+        self._update_panel_features(self.start, slice(0, width))
 
     def features_of(self, columns: slice) -> slice:
         """Which of `own` stand for these encoded columns."""
@@ -100,9 +100,9 @@ class Predictors:
         """Take in new values of one encoded column, in these rows."""
         block = self.features_of(slice(column, column + 1))
         features[1 + block.start : 1 + block.stop, rows] = self.expanded(column, cells)
-        self._spread(features, block)
+        self._update_panel_features(features, block)
 
-    def _spread(self, features: np.ndarray, block: slice) -> None:
+    def _update_panel_features(self, features: np.ndarray, block: slice) -> None:
         """Bring the groups' means and the neighbours of some of `own` up to date."""
         panel = self.panel
         if panel is None:

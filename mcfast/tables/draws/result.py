@@ -42,6 +42,7 @@ class Draws(list):
         super().__init__(tables)
         self.structure = job.structure
         self._deltas = deltas
+        self._informative = bool(deltas or job.censored.any())
         self._independent = [stage.run.independent for stage in stages]
         rows: dict[int, tuple[str, str, float]] = {}
         traces: dict[Any, pd.Series] = {}
@@ -101,10 +102,11 @@ class Draws(list):
                 "Each table came from its own chain of "
                 f"{Settings.burn_in + Settings.thinning} sweeps."
             )
+        beyond = ", but for the given bounds or shifts" * self._informative
         sentences = [
             (
                 f"{len(self)} tables were drawn by chained equations, assuming that "
-                "values are missing at random."
+                f"values are missing at random{beyond}."
             ),
             "Each equation was refitted for each draw by the Bayesian bootstrap.",
             chains,

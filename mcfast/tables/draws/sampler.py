@@ -17,7 +17,7 @@ from mcfast.tables.job import Job
 from mcfast.tables.outliers import Screen
 from mcfast.tables.rows.tobit import censored_estimate
 from mcfast.tables.scales import Scale
-from mcfast.tables.series.arrangement import Arrangement, along_rows, canonical
+from mcfast.tables.series.arrangement import Arrangement, along_rows, reshaped
 from mcfast.tables.series.cycles import useful_cycles
 from mcfast.tables.series.dependence import resembles_neighbours
 from mcfast.tables.series.panel import Panel
@@ -28,7 +28,8 @@ class Stage(NamedTuple):
     """One system of equations, and how its chains ran."""
 
     places: Cells  # of the system's cells among the encoded values
-    columns: np.ndarray  # for each of the system's columns, an encoded one of its kind
+    # For each of the system's columns, the encoded one that gives its type.
+    columns: np.ndarray
     system: System
     run: Run
 
@@ -71,6 +72,13 @@ def draw_gaps(
             problem.identities = _identities(
                 job, problem, derived or [], places.rows[:, 0]
             )
+        for identity in problem.identities:
+            if problem.shifts[identity.column]:
+                name = job.structure.names[job.encoding.owners[identity.column]]
+                raise ValueError(
+                    f"delta names {name!r}, which is computed from other columns: "
+                    "shift those"
+                )
         numbers = numbering[places][gaps]
 
         def keep(
@@ -124,7 +132,7 @@ def _arrangements(job: Job) -> list[tuple[Cells, np.ndarray, Panel | None]]:
             and not np.isnan(job.values).all(axis=0).any()
         ):
             return [flat]
-        arrangement = canonical(arrangement, job.values)
+        arrangement = reshaped(arrangement, job.values)
         return [(arrangement.places, arrangement.columns, arrangement.panel), flat]
     arrangement = along_rows(*_placing_every_row(*job.placement), columns)
     assert arrangement is not None
@@ -134,7 +142,7 @@ def _arrangements(job: Job) -> list[tuple[Cells, np.ndarray, Panel | None]]:
 def _placing_every_row(
     clock: Clock | None, groups: np.ndarray | None
 ) -> tuple[Clock | None, np.ndarray | None]:
-    """Give a row with no time that of the row above, and one with no key a group."""
+    """Carry times forward into blanks, and make each row with no key a group."""
 
     def carried(times: np.ndarray) -> np.ndarray:
         return pd.Series(times).ffill().bfill().to_numpy()
@@ -168,7 +176,7 @@ def _problem(
         if not resembles_neighbours(scaled, panel) and not useful_cycles(scaled, panel):
             panel = None
     if panel is not None and job.arrangement is not None and not by_columns:
-        # The panel stands for the columns that place its rows.
+        # The columns of time and groups are blanked, since the panel supplies them.
         placing = np.setdiff1d(columns, job.arrangement.columns)
         values[:, placing[~gaps[:, placing].any(axis=0)]] = np.nan
     bounds = (

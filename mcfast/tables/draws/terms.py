@@ -120,15 +120,15 @@ def choose_terms(
     targets: np.ndarray,
     usable: np.ndarray,
     interacting: np.ndarray,
-    expected: list[tuple[int, int]],
+    forced_products: list[tuple[int, int]],
     whiten: Callable[[np.ndarray], np.ndarray],
     settings: Settings,
 ) -> Terms:
     """The terms for these targets, which like the features have a row for each.
 
     Every `usable` feature is a term, up to a limit, since leaving one out would bias
-    its coefficient in the analysis towards zero. So are the `expected` products. Other
-    products of the `interacting` features must earn their place.
+    its coefficient in the analysis towards zero. So are the `forced_products` products.
+    Other products of the `interacting` features must earn their place.
     """
     n_rows = targets.shape[1]
 
@@ -149,16 +149,16 @@ def choose_terms(
     ]
 
     places = {feature: place for place, feature in enumerate(linear.tolist())}
-    expected = [
+    forced_products = [
         (min(places[a], places[b]), max(places[a], places[b]))
-        for a, b in expected
+        for a, b in forced_products
         if a in places and b in places
     ]
     leading = np.flatnonzero(np.isin(linear, interacting))[
         : settings.interacting_terms
     ].tolist()
-    pairs = set(combinations_with_replacement(leading, 2)) - set(expected)
-    products = [(a, b, 0) for a, b in [*expected, *sorted(pairs)]] + [
+    pairs = set(combinations_with_replacement(leading, 2)) - set(forced_products)
+    products = [(a, b, 0) for a, b in [*forced_products, *sorted(pairs)]] + [
         (a, a, a) for a in leading
     ]
     candidates = Terms(
@@ -171,7 +171,7 @@ def choose_terms(
     first = range(len(linear) if 10 * len(linear) < n_rows else len(strong))
     entered = np.array(select(candidates.evaluate(features), list(first)))
     found = entered[entered >= len(linear)]
-    kept = np.union1d(found, len(linear) + np.arange(len(expected))).astype(int)
+    kept = np.union1d(found, len(linear) + np.arange(len(forced_products))).astype(int)
     # With 20 rows for each, the strong terms' interactions are all kept, as weak terms.
     interactions = [k for k, (a, b, _) in enumerate(products) if a < b < len(strong)]
     if 20 * len(interactions) <= n_rows:

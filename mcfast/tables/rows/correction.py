@@ -44,8 +44,10 @@ class Correction:
         self.spreads: BoostedTrees | None = None
         self.labels: LabelForest | None = None
 
-    def fit(self, evidence: Evidence, truth: np.ndarray, spread: bool) -> Estimate:
-        """Learn the errors, and with `spread` their sizes. Returns out-of-fold
+    def fit(
+        self, evidence: Evidence, truth: np.ndarray, with_variances: bool
+    ) -> Estimate:
+        """Learn the errors, and with `with_variances` their sizes. Returns out-of-fold
         estimates.
         """
         means, variances, units = evidence.blend
@@ -60,7 +62,7 @@ class Correction:
         )
         self.errors = trees if trees.trees else None
         sizes = np.abs(truth - means) / np.sqrt(variances).clip(1e-300)
-        if spread and sizes.any():
+        if with_variances and sizes.any():
             # Capped, so that the trees do not chase single errors.
             sizes = np.minimum(sizes / sizes.mean(), 5)
             trees = BoostedTrees()

@@ -77,7 +77,7 @@ class FoldedGaussian:
         )
 
     def sweeps(self) -> Iterator[Sweep]:
-        """Steps of EM. Each yields the root of its divergence for each column."""
+        """Steps of EM. A step's change is sqrt(KL divergence / number of columns)."""
         for sweep in count():
             # By now the common variables predict each other roughly.
             if sweep == 2:

@@ -93,7 +93,7 @@ class FactorAnalysis:
             before = after
             # A noise that still falls quickly is on its way to an exact answer.
             settled = age > _REVIEW_SWEEP and noise > 0.95 * last_noise
-            # Held-out errors stop falling at 2.5 times the change that suits EM.
+            # With this divisor, one `tol` suits both this model and the Gaussian's EM.
             yield Sweep(self, change / 2.5, {"noise": math.sqrt(noise)}, settled)
 
     def pattern(self, scaled: np.ndarray) -> Pattern:
@@ -241,7 +241,9 @@ class FactorAnalysis:
         # which speeds up the fit.
         prior = self.row_prior
         prior.mean = total[1:size] / n_rows
-        prior.set_covariance(prior.spread(prior.mean, total[size:n_packed] / n_rows))
+        prior.set_covariance(
+            prior.covariance_about_mean(prior.mean, total[size:n_packed] / n_rows)
+        )
         covariance = (unpacked(total[:n_packed], size) - factors.T @ factors) / n_rows
         uncertainty = np.sum(self.loadings @ covariance * self.loadings) / len(
             self.loadings
@@ -289,7 +291,7 @@ class FactorAnalysis:
         n_columns = len(self.loadings)
         # Ten columns' worth of prior draw the mean loading towards zero.
         prior.mean = self.loadings.sum(axis=0) / (n_columns + 10)
-        spread = prior.spread(
+        spread = prior.covariance_about_mean(
             self.loadings.mean(axis=0), self.second_moments.mean(axis=0)
         )
         spread[0, 1:] = spread[1:, 0] = 0

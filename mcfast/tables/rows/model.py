@@ -8,7 +8,7 @@ import numpy as np
 
 from mcfast.tables.blend import calibration
 from mcfast.tables.estimates import Cells, Estimate, HeldOut
-from mcfast.tables.limits import open_range
+from mcfast.tables.limits import widened_range
 from mcfast.tables.rows.correction import Correction, Evidence
 from mcfast.tables.rows.design import Design
 from mcfast.tables.rows.gaussians import by_pattern
@@ -42,16 +42,16 @@ class RowModel:
         n_labels: np.ndarray,
         wanted: np.ndarray,
         settings: Settings,
-        spread: bool = False,
+        with_variances: bool = False,
     ) -> None:
         """`n_labels` is 0 for numbers, and columns that are not `wanted` only predict.
 
-        `spread` says whether `predict` must give variances.
+        `with_variances` says whether `predict` must give variances.
         """
         self.n_labels = n_labels
         self.wanted = wanted
         self.settings = settings
-        self.spread = spread
+        self.with_variances = with_variances
         self.n_iter = 0
 
     def fit(self, values: np.ndarray) -> HeldOut:
@@ -79,7 +79,8 @@ class RowModel:
         return HeldOut(Cells(rows[cells.rows], cells.columns), predicted[cells])
 
     def predict(self, values: np.ndarray) -> Estimate:
-        """The values filled, and with `spread` the variances of the numbers' fills.
+        """The values filled, and with `with_variances` the variances of the numbers'
+        fills.
 
         A row's result is the same alone as in any batch, to the last bit.
         """
@@ -96,7 +97,7 @@ class RowModel:
             rows = incomplete[start : start + step]
             means, variances = self._predict(values[rows])
             result.means[rows] = means
-            if self.spread:
+            if self.with_variances:
                 result.variances[rows] = variances
 
         self.settings.each(fill, range(0, len(incomplete), step), "Filling")
@@ -120,7 +121,7 @@ class RowModel:
                     evidence
                 )
         variances = np.zeros(values.shape)
-        if self.spread:
+        if self.with_variances:
             calibrated = np.nan_to_num(blend.variances) * self.calibration**2
             variances[:, self.design.numbers] = calibrated[
                 :, self.design.number_columns
@@ -152,7 +153,7 @@ class RowModel:
         learner = self.learner = choose_wide_model(
             matrix, self.layout, self.settings, rng
         )
-        learner.spread = self.spread
+        learner.with_variances = self.with_variances
         trial = hide_cells(matrix, self.layout, self.settings, rng)
         learner.fit(trial.applied_to(matrix))
         outcome = Outcome(trial, *learner.predict(trial.masked, trial.scored))
@@ -256,7 +257,7 @@ class RowModel:
                     corrected = correction.fit(
                         evidence,
                         matrix[rows, block],
-                        self.spread and not self.n_labels[variable],
+                        self.with_variances and not self.n_labels[variable],
                     )
                     if correction.errors or correction.spreads:
                         held_out.means[rows, block], held_out.variances[rows, block] = (
@@ -282,8 +283,8 @@ class RowModel:
         )
         # Only a model that explains three quarters of a column is followed outside its
         # range.
-        self.limits = open_range(matrix, self.stack.reach * (unexplained < 0.25))
-        if self.spread:
+        self.limits = widened_range(matrix, self.stack.reach * (unexplained < 0.25))
+        if self.with_variances:
             numbers = ~self.layout.dummies[cells.columns]
             scores = errors / np.sqrt(held_out.variances[cells]).clip(1e-300)
             self.calibration = calibration(

@@ -78,7 +78,9 @@ class GaussianPrior:
         """Each E[x], for several layers of right sides. `grams` stay as they are."""
         return self._solve(gaussians.means, grams, shared, right_sides)
 
-    def spread(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def covariance_about_mean(
+        self, first: np.ndarray, second: np.ndarray
+    ) -> np.ndarray:
         """E[(x - mean)(x - mean)'], from the average E[x] and packed E[x x']."""
         cross = np.outer(self.mean, first - self.mean / 2)
         return unpacked(second, self.size) - cross - cross.T

@@ -14,7 +14,7 @@ from mcfast.tables.blend import (
     weighted_sum,
 )
 from mcfast.tables.estimates import Cells, Estimate
-from mcfast.tables.limits import open_range
+from mcfast.tables.limits import widened_range
 from mcfast.tables.rows.design import Layout
 from mcfast.tables.scales import Scale
 from mcfast.tables.settings import Settings
@@ -32,8 +32,9 @@ class Blended(NamedTuple):
 class Stack:
     """The column's mean is always among the candidates, and the linear ones come next.
 
-    An error counts in its column's standard deviations. In an `uneven` column the
-    largest rows would then decide everything, so there it counts in its own.
+    Errors are divided by their column's standard deviation. In a heteroscedastic
+    (`uneven`) column, each is divided by its own cell's predictive deviation, or the
+    largest rows would decide everything.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class Stack:
         # A fill may pass its column's range by twice its width. In a lognormal column,
         # the largest value may be many times the next.
         self.reach = np.where(scale.is_log | uneven, 10.0, 2.0)
-        self.limits = open_range(matrix, self.reach)
+        self.limits = widened_range(matrix, self.reach)
 
     def fit(
         self,

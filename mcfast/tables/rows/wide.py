@@ -35,7 +35,7 @@ class WideModel:
         self.settings = settings
         self.factors = FactorAnalysis(settings)
         self.sizes = settings.neighbourhoods if settings.rank is None else ()
-        self.spread = False
+        self.with_variances = False
 
     def fit(
         self, matrix: np.ndarray, resume: bool = False, n_sweeps: int | None = None
@@ -46,8 +46,8 @@ class WideModel:
         if not resume:
             self._set_scale(matrix)
         scaled = self.scale.forward(self._by_row(matrix)[0])
-        # Standardised rows add up to nothing. The noise learns that slowly, long after
-        # the predictions have settled.
+        # Standardised rows sum to zero, so the noise keeps shrinking long after the
+        # predictions have converged. They get 30 sweeps.
         sweeps = islice(
             self.factors.sweeps(scaled, resume),
             n_sweeps or (30 if self.by_row else None),
@@ -76,8 +76,8 @@ class WideModel:
         """Each candidate's estimate of these gaps, and the rows filled and
         standardised.
 
-        Unless `spread` is set, the variances are only those of the columns' noise. This
-        model has no `folds`.
+        Unless `with_variances` is set, the variances are only those of the columns'
+        noise. This model has no `folds`.
         """
         standardised, row_centres, row_units = self._by_row(matrix)
         filled = self.scale.forward(standardised)
@@ -87,7 +87,7 @@ class WideModel:
         noises = self.factors.noises[cells.columns]
         widening = (
             self.factors.variances(filled, pattern)[chosen] / noises
-            if self.spread
+            if self.with_variances
             else 1
         )
         (linear,) = self.factors.predict([filled], pattern)

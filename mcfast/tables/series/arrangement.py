@@ -20,7 +20,8 @@ class Arrangement:
 
     panel: Panel
     places: Cells  # two arrays that broadcast to the matrix's shape
-    columns: np.ndarray  # for each of the matrix's columns, an encoded one of its kind
+    # For each of the matrix's columns, the encoded one that gives its type.
+    columns: np.ndarray
     by_columns: bool = False  # whether time runs along the table's columns
 
     def take(self, values: np.ndarray) -> np.ndarray:
@@ -99,9 +100,8 @@ def along_columns(clock: Clock, starts: np.ndarray, n_rows: int) -> Arrangement 
     )
 
 
-def canonical(arrangement: Arrangement, values: np.ndarray) -> Arrangement:
-    """The same cells, where they are one variable's values on a grid of units and
-    steps.
+def reshaped(arrangement: Arrangement, values: np.ndarray) -> Arrangement:
+    """The same cells in long or wide form, whichever suits a grid of units and steps.
 
     Many short series become the groups of one column, and so share one model. A few
     long ones become columns, each with a model of its own, if each has some `values`.

@@ -121,8 +121,7 @@ class Candidates:
         shape = self.matrix.shape
         columns = np.tile(np.arange(shape[1]), shape[0])
         start = self.scale.inverse(self.start.ravel(), columns)
-        # Powers fall in the order of what they demand, so all columns allow the
-        # largest.
+        # The largest power is the mildest transform, so it is valid for every column.
         scale = Scale(self.matrix.reshape(-1, 1), self.scale.powers.max(keepdims=True))
         filled = self._on_grids(
             fill_paths, scale.forward(start[:, None]).reshape(shape)

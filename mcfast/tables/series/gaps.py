@@ -49,8 +49,8 @@ class Surroundings:
         """The gaps sorted into `N_CLASSES`, within which the same models do well.
 
         A gap is next to an observed cell, near one or far from any; or it is near or
-        far past the end of its series; or its series is empty. And it is `marked` or
-        not.
+        far past the end of its series; or its series is empty. The caller's flag
+        `marked` splits each of these six classes in two.
         """
         nearest = self.distances().min(axis=0)
         past_the_end = ((self.before < 0) | (self.after < 0)) & self.panel.has_time

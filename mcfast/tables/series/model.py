@@ -14,7 +14,7 @@ from mcfast.tables.blend import (
     weighted_sum,
 )
 from mcfast.tables.estimates import Cells, Estimate, HeldOut
-from mcfast.tables.limits import open_range
+from mcfast.tables.limits import widened_range
 from mcfast.tables.rows.design import Design
 from mcfast.tables.scales import Scale
 from mcfast.tables.series.candidates import Candidates
@@ -78,7 +78,7 @@ class SeriesModel:
 
     def fill(self) -> tuple[Estimate, HeldOut]:
         """The numbers filled, and the held-out cells on which the blend was learned."""
-        self.limits = open_range(self.matrix, 2.0)
+        self.limits = widened_range(self.matrix, 2.0)
         self.shown = column_range(self.matrix)
         cells, predictions = self._hold_out()
         self._weigh(cells, predictions)
@@ -218,5 +218,5 @@ class SeriesModel:
         if "paths" in (names := self.candidates.names()) and self.panel.n_groups == 1:
             # A column that mostly follows the others' paths may go where they may.
             follows = self.weights[2 + names.index("paths"), groups] > 0.5
-            limits[:, follows] = open_range(self.matrix.reshape(-1, 1), 1.0)
+            limits[:, follows] = widened_range(self.matrix.reshape(-1, 1), 1.0)
         return Estimate(estimate.means.clip(*limits), estimate.variances)

@@ -33,8 +33,9 @@ class Times(NamedTuple):
 
 @dataclass
 class Process:
-    """A level and a slope for each group, a rough and a smooth wander in time, and
-    noise.
+    """A random intercept and slope, two autocorrelated terms, and white noise.
+
+    The ROUGH term is an Ornstein-Uhlenbeck process, and the SMOOTH one is Matern 3/2.
 
     With no time, this is the random intercept of a mixed model. `parameters` are for a
     standardised series.

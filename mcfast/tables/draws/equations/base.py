@@ -9,7 +9,7 @@ import numpy as np
 
 from mcfast.tables.blend import error_removed
 from mcfast.tables.draws.terms import Terms, choose_terms
-from mcfast.tables.limits import open_range
+from mcfast.tables.limits import widened_range
 from mcfast.tables.scales import LOG, ROOT, Scale
 from mcfast.tables.settings import Settings
 
@@ -26,7 +26,7 @@ class Variable:
     is_number: bool
     usable: np.ndarray  # the features that may predict it
     interacting: np.ndarray  # those that may enter products
-    expected: list[tuple[int, int]]  # the products that are always terms
+    forced_products: list[tuple[int, int]]  # the products that are always terms
     fixed: np.ndarray  # further terms, with a row for each
 
     def holding_out(self, hidden: np.ndarray, kept: np.ndarray) -> Variable:
@@ -60,15 +60,15 @@ class Equation:
         self.rows = variable.observed  # on which the regression is fitted
         self.targets = variable.targets
         self.terms = Terms.of(np.zeros(1, int))
-        self.limits = open_range(variable.values, 2.0)[:, 0]
-        # A value that is in many rows is a level, such as 0, and is drawn as it is.
+        self.limits = widened_range(variable.values, 2.0)[:, 0]
+        # A frequent value, such as 0, is copied from a donor with no adjustment.
         _, places, counts = np.unique(
             variable.values[:, 0], return_inverse=True, return_counts=True
         )
-        self.is_level = (counts >= max(3, 0.04 * len(places)))[places] | (
+        self.is_frequent = (counts >= max(3, 0.04 * len(places)))[places] | (
             not variable.is_number
         )
-        self.discrete = bool(self.is_level.mean() > 0.1)
+        self.discrete = bool(self.is_frequent.mean() > 0.1)
 
     @property
     def method(self) -> str:
@@ -91,7 +91,7 @@ class Equation:
             self.targets[:, sample],
             usable,
             variable.interacting,
-            variable.expected,
+            variable.forced_products,
             lambda data: self._whiten(data, sample),
             self.settings,
         )
@@ -115,8 +115,10 @@ class Equation:
         return np.arange(0, len(self.rows), 1 + len(self.rows) // 10_000)
 
     def _whiten(self, data: np.ndarray, sample: np.ndarray | None = None) -> np.ndarray:
-        """Rows of data over the fitted rows, or a sample of them, with independent
-        errors.
+        """The data with its errors decorrelated, for generalised least squares.
+
+        It has a column for each fitted row, or for each in `sample`. Here the errors
+        are independent already.
         """
         return data
 
@@ -140,8 +142,8 @@ class Equation:
         penalties[: len(self.terms.penalties)] = self.terms.penalties
         ridge = gram.diagonal() * (penalties / n_rows + 1e-9) + 1e-9
         solved = np.linalg.solve(gram + np.diag(ridge), products[:size])
-        # Random weights double the share of the errors that each degree of freedom
-        # takes up.
+        # Under bootstrap weights, the residual variance is too small by a factor of
+        # about 1 - 2 df / n.
         self.inflation = max(1 - 2 * np.trace(solved) / n_rows, 0.3) ** -0.5
         self.slopes = solved[:, size:].T
         return self.slopes @ terms

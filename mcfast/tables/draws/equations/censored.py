@@ -21,7 +21,9 @@ class CensoredEquation(Equation):
         power: float,
         settings: Settings,
     ) -> None:
-        """`bounds` and `expected` are of its gaps. Only censored ones are expected."""
+        """`bounds` has each gap's limits, and `expected` its start if it is censored,
+        or else NaN.
+        """
         super().__init__(variable, settings)
         self.scale = Scale(variable.values, np.array([power]))
         self.censored = ~np.isnan(expected)

@@ -24,7 +24,7 @@ class CompatibleEquation(DonorEquation):
     outcome (Bartlett et al., 2015).
     """
 
-    choice = 3
+    donor_multiple = 3
 
     def __init__(
         self,
@@ -56,7 +56,9 @@ class CompatibleEquation(DonorEquation):
 
     def draw(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         predicted = self._regress(features, rng.standard_exponential(len(self.rows)))
-        proposed = self._lent(self._candidates(features, predicted, rng), predicted)
+        proposed = self._donor_values(
+            self._candidates(features, predicted, rng), predicted
+        )
         if self.current is not None:
             # With the current value among them, few proposals still make a valid step.
             proposed = np.hstack([proposed, self.current[:, None]])

@@ -11,20 +11,20 @@ from mcfast.tables.draws.equations.base import Equation
 
 
 class DonorEquation(Equation):
-    """Each gap takes after an observed row with a like prediction.
+    """Each gap is matched to an observed row with a similar predicted mean.
 
-    It gets the donor's label or level, as in predictive mean matching. Otherwise it
-    gets its own prediction plus the donor's residual.
+    It gets the donor's label or frequent value, as in predictive mean matching.
+    Otherwise it gets its own prediction plus the donor's residual.
     """
 
     strata: Any = None  # a tree, whose leaves keep donors apart
-    choice = 1  # how many times the usual number of donors a gap is offered
+    donor_multiple = 1  # how many times the usual number of donors a gap is offered
 
     @property
     def method(self) -> str:
         return (
             "predictive mean matching"
-            if self.is_level.mean() > 0.9
+            if self.is_frequent.mean() > 0.9
             else "regression with matched residuals"
         )
 
@@ -46,23 +46,25 @@ class DonorEquation(Equation):
         # Weights among so few donors vary less than the bootstrap needs. The power
         # makes up for that, and was set by the coverage in simulations.
         donors = choose_donors(candidates, weights**1.25, rng.random(len(candidates)))
-        return self._lent(donors[:, None], predicted)[:, 0]
+        return self._donor_values(donors[:, None], predicted)[:, 0]
 
     def possible_draws(
         self, features: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """What each gap would get from each of its donors, with no bootstrap."""
         predicted = self._regress(features, np.ones(len(self.rows)))
-        return self._lent(self._candidates(features, predicted, rng), predicted)
+        return self._donor_values(self._candidates(features, predicted, rng), predicted)
 
     def _candidates(
         self, features: np.ndarray, predicted: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """A row of possible donors for each gap, as places among the observed rows."""
         gaps = self.variable.gaps
-        size = self.choice * self.settings.n_donors
+        size = self.donor_multiple * self.settings.n_donors
         reach = (
-            0 if self.discrete else min(self.choice, 2) * self.settings.residual_reach
+            0
+            if self.discrete
+            else min(self.donor_multiple, 2) * self.settings.residual_reach
         )
         strata = None
         if self.strata is not None:
@@ -77,7 +79,7 @@ class DonorEquation(Equation):
             rng,
         )
 
-    def _lent(self, donors: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def _donor_values(self, donors: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """What each gap gets from its row of donors, as gaps x donors x encoded
         columns.
         """
@@ -92,7 +94,9 @@ class DonorEquation(Equation):
         )
         moved = values[..., 0] + shifts * variable.values.std()
         kept = (
-            self.is_level[donors] | (moved < self.limits[0]) | (moved > self.limits[1])
+            self.is_frequent[donors]
+            | (moved < self.limits[0])
+            | (moved > self.limits[1])
         )
         return np.where(kept, values[..., 0], moved)[..., None]
 

@@ -7,9 +7,11 @@ from scipy.special import ndtr
 
 from mcfast.tables.draws.donors import choose_donors, nearest_donors
 from mcfast.tables.draws.equations.base import Equation, Variable, scale_in_words
-from mcfast.tables.scales import Scale
+from mcfast.tables.estimates import Cells
+from mcfast.tables.scales import PLAIN, Scale
 from mcfast.tables.series.panel import Panel
 from mcfast.tables.series.process import GAUSSIAN, Process, Times, sample_rows
+from mcfast.tables.series.units import GroupUnits
 from mcfast.tables.settings import Settings
 
 
@@ -25,8 +27,14 @@ class MixedEquation(Equation):
     ) -> None:
         super().__init__(variable, settings)
         self.panel = panel
-        self.scale = Scale(variable.values, np.array([1.0 if self.discrete else power]))
-        self.targets = self.scale.forward(variable.values).T
+        column = np.full((len(panel), 1), np.nan)
+        column[self.rows] = variable.values
+        self.units = GroupUnits(column, panel)
+        values = self.units.forward(column)[self.rows]
+        if self.discrete or self.units.uneven.any():
+            power = PLAIN
+        self.scale = Scale(values, np.array([power]))
+        self.targets = self.scale.forward(values).T
         self.times = Times.of(panel)
         self.observed_times = Times.of(panel, self.rows)
         self.process = Process.start(panel)
@@ -84,9 +92,11 @@ class MixedEquation(Equation):
         if not self.discrete:
             smoothed = self.process.smooth(self.times, residuals - simulated)
             scaled = (predicted + simulated + smoothed.means)[gaps]
-            return self.scale.inverse(scaled, np.zeros(len(gaps), int)).clip(
-                *self.limits
-            )[:, None]
+            cells = Cells(gaps, np.zeros(len(gaps), int))
+            drawn = self.units.backward(
+                self.scale.inverse(scaled, cells.columns), cells
+            )
+            return drawn.clip(*self.limits)[:, None]
         smoothed = self.process.smooth(self.times, residuals)
         gappy = np.where(np.isnan(residuals), np.nan, simulated)
         errors = simulated - self.process.smooth(self.times, gappy).means

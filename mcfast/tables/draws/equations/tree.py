@@ -19,7 +19,7 @@ class TreeEquation(DonorEquation):
 
     def __init__(self, variable: Variable, settings: Settings) -> None:
         super().__init__(variable, settings)
-        self.is_level = np.ones(len(self.rows), bool)
+        self.is_frequent = np.ones(len(self.rows), bool)
         self.discrete = True
 
     @property
