@@ -23,3 +23,14 @@ def widened_range(matrix: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
     at_ends = np.array([np.count_nonzero(matrix == end, axis=0) for end in shown])
     piled = at_ends >= np.maximum(3, 0.02 * count_observed(matrix))
     return np.where(piled, shown, limits)
+
+
+def tail_range(values: np.ndarray) -> np.ndarray:
+    """The range of some values, widened at each end by the span of its last ten.
+
+    A long tail goes on that way, while values that crowd against a ceiling stay below
+    it.
+    """
+    ordered = np.sort(values)
+    inward = min(9, len(values) - 1)
+    return 2 * ordered[[0, -1]] - ordered[[inward, -1 - inward]]

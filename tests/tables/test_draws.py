@@ -106,7 +106,7 @@ def test_the_result_is_a_list_that_tells_what_was_done(rng):
     assert isinstance(draws, list)
     assert (draws.structure.order, draws.structure.group) == (["visit"], ["id"])
     assert "random intercepts and slopes" in draws.methods.method["y"]
-    assert "time x arm" in draws.methods.predictors["y"]
+    assert "arm x time" in draws.methods.predictors["y"]
     assert 0.8 < draws.methods.r_hat["y"] < 1.5
     assert draws.traces.y.mean() == pytest.approx(
         pd.concat(draws).y[table.index[table.y.isna()]].mean(), abs=0.3
@@ -129,3 +129,32 @@ def test_a_code_for_a_gap_does_not_enter_a_formula(rng):
     )
     assert drawn.mass.max() < 8
     assert_allclose(drawn.density, drawn.mass / drawn.volume)
+
+
+def test_squares_logarithms_and_rounded_shares_hold(rng):
+    shares = rng.dirichlet([3, 3, 3], 400).round(4)
+    whole = pd.DataFrame(shares, columns=["food", "rent", "fun"])
+    whole["tenure"] = rng.poisson(3, 400) * 1.0
+    whole["squared"] = whole.tenure**2
+    whole["pay"] = rng.lognormal(size=400)
+    whole["log_pay"] = np.log(whole.pay)
+    (drawn,) = mcfast.multiple_impute(with_gaps(whole, rng, 0.15), 1)
+    assert_allclose(drawn.food + drawn.rent + drawn.fun, 1, atol=3e-4)
+    assert_allclose(drawn.squared, drawn.tenure**2, atol=1e-6)
+    assert_allclose(drawn.log_pay, np.log(drawn.pay), atol=1e-6)
+
+
+def test_draws_are_on_their_columns_scale_and_below_its_ceiling(rng):
+    x = rng.normal(size=1500)
+    whole = pd.DataFrame(
+        {
+            "x": x,
+            "grade": np.digitize(x + rng.normal(size=1500), [-1, 1, 3]),
+            "count": rng.poisson(np.exp(4 + x / 2)),
+        }
+    )
+    whole["mark"] = np.minimum(65 + 10 * x + rng.normal(0, 12, 1500), 100)
+    drawn = pd.concat(mcfast.multiple_impute(with_gaps(whole, rng), 5))
+    assert set(drawn.grade) == {0, 1, 2, 3}
+    assert not (drawn["count"] % 1).any()
+    assert drawn.mark.max() == 100

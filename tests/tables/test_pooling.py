@@ -61,3 +61,13 @@ def test_the_joint_test_agrees_with_mitml(df, expected):
 def test_a_joint_test_that_cannot_be_made(variances, terms, message):
     with pytest.raises(ValueError, match=message):
         mcfast.pool(ESTIMATES, variances, test=terms)
+
+
+def test_cox_and_mixed_models_give_their_coefficients_by_name():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=80), "ward": np.arange(80) % 8})
+    table["y"] = rng.exponential(size=80) + table.ward
+    cox = smf.phreg("y ~ x", table).fit()
+    mixed = smf.mixedlm("y ~ x", table, groups="ward").fit()
+    assert mcfast.pool([cox] * 2).error["x"] == pytest.approx(cox.bse[0])
+    assert_allclose(mcfast.pool([mixed] * 2).error, mixed.bse_fe)

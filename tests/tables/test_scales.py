@@ -112,3 +112,10 @@ def test_blend_weights_have_the_least_error(rng):
         tol=1e-12,
     )
     assert_allclose(stacking_weights(errors, np.full(4, 0.25), 0.0), best.x, atol=1e-4)
+
+
+def test_an_exact_copy_is_followed_exactly(rng):
+    whole = rng.normal(size=(300, 6))[:, [0, 0, 1, 2, 3, 4, 5]]
+    gappy = hidden(whole, rng)
+    copied = ~np.isnan(gappy[:, 1])
+    assert_allclose(mcfast.complete(gappy)[copied, 0], whole[copied, 0], atol=0.01)

@@ -251,3 +251,45 @@ def test_series_in_their_own_units_do_not_swamp_each_other(rng, form):
 def test_a_declared_number_is_filled_and_not_taken_for_the_time():
     table = pd.DataFrame({"age": [*range(30), None], "height": np.arange(31.0) * 3})
     assert mcfast.complete(table, kinds={"age": "number"}).age.notna().all()
+
+
+def test_a_panel_is_found_with_gaps_in_every_column(rng):
+    whole = gauges(rng)[0]
+    whole = whole.assign(gauge=whole.gauge.str[1:].astype(int), when=whole.index % 45)
+    gappy = whole.rename(columns={"when": "visit"}).mask(rng.random(whole.shape) < 0.2)
+    structure = mcfast.describe(gappy)
+    assert (structure.order, structure.group) == (["visit"], ["gauge"])
+    assert mcfast.complete(gappy).gauge.equals(gappy.gauge)
+
+
+def test_numbered_clusters_are_found_by_their_constants_and_not_invented(rng):
+    schools = np.arange(30).repeat(6)
+    whole = pd.DataFrame(
+        {"school": 7.0 * schools, "funds": rng.normal(size=30)[schools]}
+    )
+    gappy = whole.copy()
+    gappy.iloc[8, 0] = gappy.iloc[20, 1] = np.nan
+    filled = mcfast.complete(gappy)
+    assert filled.funds.equals(whole.funds)
+    assert np.isnan(filled.school[8])
+
+
+def test_decimal_years_have_the_cycle_of_their_months(rng):
+    months = np.arange(120)
+    sales = np.exp(months / 50 + rng.normal(0, 0.1, 12)[months % 12])
+    table = pd.DataFrame(
+        {
+            "time": 1990 + months / 12,
+            "sales": np.where(months // 12 == 6, np.nan, sales),
+        }
+    )
+    assert_allclose(mcfast.complete(table).sales, sales, rtol=0.05)
+
+
+def test_numbered_weeks_as_columns_are_times_and_no_keys(rng):
+    ranks = np.array([rng.permutation(40)[:10] for _ in range(20)]).reshape(-1, 1)
+    table = pd.DataFrame(
+        ranks + rng.integers(5, size=(200, 6)) * np.arange(6)
+    ).add_prefix("wk")
+    table["entered"] = pd.date_range("2000", periods=20, freq="W").repeat(10)
+    assert mcfast.describe(table).order == "columns"

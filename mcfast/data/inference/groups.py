@@ -15,6 +15,7 @@ class Key(NamedTuple):
     position: int
     labels: np.ndarray  # numbered from 0, and -1 for a blank
     kind: str
+    nearly_full: bool
 
 
 def combined(labels: list[np.ndarray]) -> np.ndarray:
@@ -38,12 +39,12 @@ def repeats(groups: np.ndarray, steps: np.ndarray) -> int:
 
 
 def panel_keys(keys: list[Key], steps: np.ndarray) -> list[Key] | None:
-    """The fewest keys whose groups have each step once, but for a few slips, or None.
+    """The fewest keys whose groups have each step once, but for a few repeats, or None.
 
-    Of several such keys, the one with the fewest groups is taken. A measurement with
-    many values would tell the rows of a step apart too, but only by chance.
+    Of several such keys, the one with the fewest groups and blanks is taken. A
+    measurement with many values would tell the rows of a step apart too, but only by
+    chance.
     """
-    n_rows = len(steps)
     shuffled = np.random.default_rng(0).permutation(steps)
     for n_keys in (1, 2, 3):
         found = []
@@ -51,14 +52,15 @@ def panel_keys(keys: list[Key], steps: np.ndarray) -> list[Key] | None:
         for chosen in combinations(keys[: (50, 10, 6)[n_keys - 1]], n_keys):
             groups = combined([key.labels for key in chosen])
             n_groups = groups.max() + 1
-            if 1.5 * n_groups > n_rows:
+            n_rows = np.count_nonzero((groups >= 0) & (steps >= 0))
+            if 1.5 * n_groups > n_rows or 2 * n_rows < len(steps):
                 continue
             n_repeats = repeats(groups, steps)
             if n_repeats > 0.05 * n_rows:
                 continue
-            named = n_keys == 1 and chosen[0].kind != "number"
+            named = n_keys == 1 and chosen[0].kind != "number" and chosen[0].nearly_full
             if named or repeats(groups, shuffled) >= 5 * n_repeats + 5:
-                found.append((n_groups, chosen))
+                found.append((n_groups * (len(steps) / n_rows) ** 2, chosen))
         if found:
             return list(min(found, key=lambda option: option[0])[1])
     return None
@@ -90,8 +92,7 @@ def cluster_key(
     least = np.inf
     for key in keys:
         ratios = mean_steps(key.labels)[ungrouped > 0] / ungrouped[ungrouped > 0]
-        # Columns that are constant in the groups say nothing of the others.
-        ratios = ratios[ratios > 0]
+        ratios = ratios[~np.isnan(ratios)]
         ratio = ratios.mean() if len(ratios) else 1.0
         # A repeated id needs no more evidence than that it does no harm.
         ratio -= 0.15 * (key.kind == "id")

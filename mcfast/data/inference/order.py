@@ -31,6 +31,9 @@ _MONTH_NAMES = [
 _SECONDS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60}
 # 1990, X1990, gdp_1990, or the World Bank's "1990 [YR1990]".
 _YEAR_LABEL = re.compile(r"(\D*)(1[5-9]\d\d|2[01]\d\d)(?:\.0| \[\w+\])?")
+_STEP_LABEL = re.compile(
+    r"((?:week|wk|day|month|visit|wave)[ _.]?)(\d+)", re.IGNORECASE
+)
 
 
 class Clock(NamedTuple):
@@ -56,7 +59,12 @@ def read_clock(parts: Sequence[tuple[pd.Series, Column]]) -> Clock | None:
     ):
         return None
     if len(parts) == 1 and not dates:
-        return Clock(np.ravel(list(numbers.values())))
+        times = np.ravel(list(numbers.values()))
+        if _are_years(parts[0][0]) and (times % 1 > 0).any():
+            # Decimal years. A few days more keep each month's start within that month.
+            seconds = ((times - 1970) * 365.2425 + 4) * DAY
+            return Clock(seconds, seconds)
+        return Clock(times)
     offsets = _calendar_seconds(numbers, len(parts[0][0]))
     if offsets is None:
         return None
@@ -164,9 +172,13 @@ def _are_years(cells: pd.Series) -> bool:
 
 
 def label_clock(labels: pd.Index) -> Clock | None:
-    """The times that most of these columns' labels name, as dates or years, or None."""
+    """The times that most of these columns' labels name, as dates, years or steps such
+    as "week 3", or None.
+    """
     cells = pd.Series(labels.to_flat_index())
     matches = [_YEAR_LABEL.fullmatch(str(label)) for label in labels]
+    if not any(matches):
+        matches = [_STEP_LABEL.fullmatch(str(label)) for label in labels]
     prefixes = pd.Series([match[1] for match in matches if match], dtype=object)
     if len(prefixes):
         clock = Clock(

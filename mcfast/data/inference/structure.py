@@ -24,7 +24,8 @@ from mcfast.data.inference.order import Clock, label_clock, order_candidates, re
 from mcfast.data.table import Table
 
 _NUMBER = Column.of("number")
-# A column with a larger share of blanks is data to fill, and no time or key.
+# A column with a larger share of blanks is taken for data to fill, unless it is a
+# panel's time or key. Those prove themselves by telling the rows apart.
 _MOST_BLANK = 0.05
 
 
@@ -125,7 +126,7 @@ def infer_structure(
     for position in set(ids) - declared:
         if fields[position].kind in ("category", "text"):
             fields[position] = Column.of("id")
-    search = _Search(table, fields, declared)
+    search = _Search(table, fields, declared, _timed_columns(table, fields))
     if shared:
         for position in search.unit_names():
             fields[position] = Column.of("id")
@@ -153,8 +154,10 @@ def infer_structure(
         fields[position] = replace(
             fields[position], why_unfilled="times are never invented", codes=()
         )
-    for position in key_fields if time_fields else ():
-        fields[position] = Column("id", "keys are never invented")
+    for position in key_fields:
+        # A cluster's label may be predicted like any other, but not its number.
+        if time_fields or fields[position].kind == "number":
+            fields[position] = Column("id", "keys are never invented")
     groups = combined([search.labels(k) for k in key_fields]) if key_fields else None
     structure = Structure(
         table.field_names,
@@ -255,21 +258,34 @@ def _column_clock(table: Table, fields: list[Column], assumed: bool) -> Clock | 
     )
 
 
+def _timed_columns(table: Table, fields: list[Column]) -> set[int]:
+    """The columns whose labels name times."""
+    clock = _column_clock(table, list(fields), assumed=False)
+    return (
+        set() if clock is None else set(np.flatnonzero(~np.isnan(clock.times)).tolist())
+    )
+
+
 class _Search:
     """The search for the columns that give the rows' times and groups."""
 
-    def __init__(self, table: Table, fields: list[Column], declared: set[int]) -> None:
+    def __init__(
+        self, table: Table, fields: list[Column], declared: set[int], timed: set[int]
+    ) -> None:
+        """The kinds of the `declared` fields were given. `timed` ones are no keys."""
+        self.timed = timed
         self.table = table
         self.fields = fields
         self.declared = declared
         self._labels: dict[int, np.ndarray] = {}
         blanks = np.zeros(len(fields))
         blanks[: table.shape[1]] = table.missing.sum(axis=0)
-        full = np.flatnonzero(blanks <= max(_MOST_BLANK * table.shape[0], 1)).tolist()
+        self.nearly_full = blanks <= max(_MOST_BLANK * table.shape[0], 1)
+        mostly_full = np.flatnonzero(2 * blanks < table.shape[0]).tolist()
         self.candidates = (
             []
             if table.frame is None
-            else [k for k in full if fields[k].kind != "empty"]
+            else [k for k in mostly_full if fields[k].kind != "empty"]
         )
         self.complete = blanks == 0
 
@@ -309,7 +325,13 @@ class _Search:
             if clock is None or len(np.unique(clock.times[~np.isnan(clock.times)])) < 2:
                 continue
             found = self._keys_for(clock.times, positions) if keys is None else keys
-            if self._is_order(clock.times, found, sure):
+            # The parts of a date bear each other out.
+            full = (
+                len(positions) > 1
+                or self.nearly_full[positions[0]]
+                or self.fields[positions[0]].kind == "date"
+            )
+            if self._is_order(clock.times, found, sure, full):
                 return positions, found, clock
         if order == "rows":
             return (), keys or (), Clock(self._places(keys or ()))
@@ -322,11 +344,18 @@ class _Search:
 
         def is_cluster(key: Key) -> bool:
             n_labels = key.labels.max() + 1
-            if key.kind == "id" or (key.kind == "category" and times is not None):
+            if key.kind == "id":
                 return True
-            # A few labels are better fitted as dummies. Numbers must come in runs.
-            in_runs = np.count_nonzero(np.diff(key.labels)) == n_labels - 1
-            return n_labels > 16 and (key.kind != "number" or in_runs)
+            n_runs = 1 + np.count_nonzero(np.diff(key.labels[key.labels >= 0]))
+            in_runs = n_runs == n_labels
+            if key.kind == "number":
+                # Only runs set a cluster's number apart from a measurement.
+                least = 8 if self.complete[key.position] else 17
+                return key.nearly_full and in_runs and n_labels >= least
+            if key.nearly_full and key.kind == "category" and times is not None:
+                return True
+            # A few labels are better fitted as dummies.
+            return n_labels > 16 and (key.nearly_full or in_runs)
 
         keys = [key for key in self._keys(taken) if is_cluster(key)]
         if not keys:
@@ -403,6 +432,7 @@ class _Search:
             k
             for k in self.candidates
             if k not in taken
+            and k not in self.timed
             and self.fields[k].kind in ("id", "category", "text", "ordinal", "number")
         ]
         for position in sorted(usable, key=lambda k: self.fields[k].kind == "number")[
@@ -419,8 +449,8 @@ class _Search:
                 labels = self.labels(position)
             except TypeError:  # cells such as lists
                 continue
-            if 2 <= labels.max() + 1 <= len(labels) / 1.5:
-                keys.append(Key(position, labels, kind))
+            if 2 <= labels.max() + 1 <= np.count_nonzero(labels >= 0) / 1.5:
+                keys.append(Key(position, labels, kind, self.nearly_full[position]))
         return keys
 
     def _keys_for(self, times: np.ndarray, taken: tuple[int, ...]) -> tuple[int, ...]:
@@ -434,9 +464,13 @@ class _Search:
             else tuple(key.position for key in keys)
         )
 
-    def _is_order(self, times: np.ndarray, keys: tuple[int, ...], sure: bool) -> bool:
-        """Whether the times place most rows of each group. Doubtful ones must also
-        rise.
+    def _is_order(
+        self, times: np.ndarray, keys: tuple[int, ...], sure: bool, full: bool
+    ) -> bool:
+        """Whether the times place most rows of each group.
+
+        Unless the groups share them, two of these must hold: they are nearly `full`,
+        they are `sure` to be times, and they rise.
         """
         groups = (
             combined([self.labels(k) for k in keys])
@@ -444,11 +478,13 @@ class _Search:
             else np.zeros(len(times), int)
         )
         steps = pd.factorize(times)[0]
-        if repeats(groups, steps) > 0.2 * len(times):
+        placed = (groups >= 0) & (steps >= 0)
+        n_placed = np.count_nonzero(placed)
+        if repeats(groups, steps) > 0.2 * n_placed:
             return False
-        shared = keys and repeats(np.zeros_like(groups), steps) > 0.5 * len(times)
-        if sure or shared:
+        if keys and repeats(np.where(placed, 0, -1), steps) > 0.5 * n_placed:
             return True
         order = np.argsort(groups, kind="stable")
         falls = (np.diff(times[order]) < 0) & (np.diff(groups[order]) == 0)
-        return falls.mean() <= 0.05
+        rises = falls.mean() <= 0.05
+        return (sure or full) if rises else (sure and full)

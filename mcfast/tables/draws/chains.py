@@ -89,6 +89,8 @@ class Chain:
             groups = problem.panel.groups
             drawn = drawn.repeat(np.diff(problem.panel.starts)[groups[rows]], axis=0)
             rows = np.flatnonzero(np.isin(groups, groups[rows]))
+        if system.whole[columns.start]:
+            drawn = np.rint(drawn)
         drawn = drawn + problem.shifts[columns]
         if problem.bounds is not None:
             drawn = drawn.clip(*problem.bounds[:, rows, columns])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mcfast.tables.statistics import column_range, count_observed, moments
+from mcfast.tables.statistics import moments
 
 # From some rows of the encoded values, and which rows those are, to a value for each.
 Function = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -24,78 +24,6 @@ class Identity:
     formula: str  # the kind of function, in words
     # Whether it can be solved for a source. A label or a threshold cannot.
     smooth: bool = True
-
-
-def find_identities(values: np.ndarray, columns: np.ndarray) -> list[Identity]:
-    """The weighted sums and the products of these columns that are exact where
-    observed.
-    """
-    # A total is larger than its parts, and a product or ratio comes after its factors.
-    by_size = columns[np.argsort(moments(np.abs(values[:, columns]))[0], kind="stable")]
-    sums = [
-        Identity(column, sources, _weighted_sum(sources, weights), "a sum of")
-        for column, sources, weights in _linear_relations(values, by_size)
-    ]
-    copies = [identity.column for identity in sums if len(identity.sources) == 1]
-    positive = np.setdiff1d(columns[column_range(values[:, columns])[0] > 0], copies)
-    # The totals go first, so that none is taken for a product as well.
-    totals = np.isin(positive, [identity.column for identity in sums])
-    positive = np.append(positive[totals], positive[~totals])
-    logs = np.log(np.where(values > 0, values, np.nan))
-    return sums + [
-        Identity(column, sources, _product(sources, powers), "a product or ratio of")
-        for column, sources, powers in _linear_relations(logs, positive)
-    ]
-
-
-def _linear_relations(
-    values: np.ndarray, columns: np.ndarray
-) -> list[tuple[int, list[int], np.ndarray]]:
-    """Each column that earlier ones give exactly, with those and (their weights, a
-    constant).
-    """
-    columns = columns[moments(values[:, columns])[1] > 0]
-    complete = ~np.isnan(values[:, columns]).any(axis=1)
-    # Exactness shows only in many more complete rows than columns.
-    while len(columns) > 1 and np.count_nonzero(complete) < 2 * len(columns) + 10:
-        counts = count_observed(values[:, columns])
-        columns = np.delete(
-            columns, np.argsort(counts, kind="stable")[: 1 + len(columns) // 10]
-        )
-        complete = ~np.isnan(values[:, columns]).any(axis=1)
-    if len(columns) < 2:
-        return []
-    rows = values[np.flatnonzero(complete)[:5000]][:, columns]
-    centres, units = moments(rows)
-    scores = (rows - centres) / np.where(units > 0, units, 1)
-    gram = scores.T @ scores / len(scores)
-    relations = []
-    free: list[int] = []
-    for k in np.flatnonzero(units > 0).tolist():
-        slopes = np.linalg.solve(gram[np.ix_(free, free)], gram[free, k])
-        # The tolerance allows for float32.
-        if not free or gram[k, k] - gram[k, free] @ slopes > 1e-11:
-            free.append(k)
-            continue
-        used = np.array(free)[np.abs(slopes) > 1e-5]
-        terms = np.column_stack([values[:, columns[used]], np.ones(len(values))])
-        target = values[:, columns[k]]
-        known = ~np.isnan(terms).any(axis=1) & ~np.isnan(target)
-        weights = np.linalg.lstsq(terms[known], target[known])[0]
-        # It must hold in every row that shows it, and not only in the complete ones.
-        if np.abs(terms[known] @ weights - target[known]).max() < 1e-4 * units[k]:
-            relations.append((int(columns[k]), columns[used].tolist(), weights))
-    return relations
-
-
-def _weighted_sum(sources: list[int], weights: np.ndarray) -> Function:
-    return lambda values, _: values[:, sources] @ weights[:-1] + weights[-1]
-
-
-def _product(sources: list[int], powers: np.ndarray) -> Function:
-    return lambda values, _: np.exp(
-        np.log(values[:, sources].clip(1e-300)) @ powers[:-1] + powers[-1]
-    )
 
 
 class Identities:
@@ -215,7 +143,7 @@ class Identities:
             )
             for column in identity.sources:
                 cells = values[:, column].copy()
-                step = 1e-6 * (np.abs(cells) + 1e-3 * self.units[column])
+                step = 1e-6 * (np.abs(cells) + 0.1 * self.units[column])
                 values[:, column] += step
                 slopes[:, k, self.members.index(column)] = np.nan_to_num(
                     (self._misfit(identity, values, rows) - before) / step

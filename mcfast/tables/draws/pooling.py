@@ -115,11 +115,8 @@ def _from_models(models: list[Any]) -> tuple[list[Any], list[Any], float | None]
         hasattr(model, "params") and hasattr(model, "cov_params") for model in models
     ):
         df = min((getattr(model, "df_resid", np.inf) for model in models), default=None)
-        return (
-            [model.params for model in models],
-            [model.cov_params() for model in models],
-            df,
-        )
+        results = [_from_statsmodels(model) for model in models]
+        return [each[0] for each in results], [each[1] for each in results], df
     if all(
         hasattr(model, "params_") and hasattr(model, "variance_matrix_")
         for model in models
@@ -132,6 +129,24 @@ def _from_models(models: list[Any]) -> tuple[list[Any], list[Any], float | None]
     raise ValueError(
         "pool needs the estimates' variances, or fitted models that have them, "
         "such as statsmodels' results"
+    )
+
+
+def _from_statsmodels(fit: Any) -> tuple[Any, Any]:
+    """The labelled estimates and their covariance. A mixed model gives its fixed
+    effects.
+    """
+    estimates = getattr(fit, "fe_params", fit.params)
+    size = len(estimates)
+    covariance = np.asarray(fit.cov_params())[:size, :size]
+    # A Cox model keeps its labels apart.
+    labels = getattr(
+        estimates, "index", getattr(getattr(fit, "model", None), "exog_names", None)
+    )
+    if labels is None or len(labels) != size:
+        return estimates, covariance
+    return pd.Series(np.asarray(estimates), labels), pd.DataFrame(
+        covariance, labels, labels
     )
 
 

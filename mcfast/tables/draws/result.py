@@ -113,7 +113,8 @@ class Draws(list):
         ]
         if self.methods["r_hat"].notna().any():
             sentences.append(
-                f"The largest R-hat was {self.methods['r_hat'].max():.2f}."
+                f"The largest R-hat was {self.methods['r_hat'].max():.2f}, for "
+                f"{self.methods['r_hat'].idxmax()}."
             )
         sentences += [
             f"The draws of {name} were shifted by {delta:g}."
@@ -124,7 +125,7 @@ class Draws(list):
             self.methods.index, self.methods.to_numpy(), strict=True
         ):
             line = (
-                f"{name} ({gaps:,} gaps): {method}"
+                f"{name} ({gaps:,} {'gap' if gaps == 1 else 'gaps'}): {method}"
                 + f"; predictors: {predictors}" * bool(predictors)
             )
             lines.append(textwrap.fill(line, 88, subsequent_indent="    "))
@@ -144,7 +145,7 @@ def _predictor_names(equation: Equation, stage: Stage, names: list[str]) -> str:
 
     terms = [name(feature) for feature in np.sort(equation.terms.linear[1:])]
     terms += [
-        " x ".join(name(feature) for feature in product if feature)
+        " x ".join(name(feature) for feature in sorted(product) if feature)
         for product in equation.terms.linear[equation.terms.products]
     ]
     if isinstance(equation, CompatibleEquation):

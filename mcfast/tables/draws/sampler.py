@@ -10,7 +10,8 @@ import pandas as pd
 
 from mcfast.data.inference.order import Clock
 from mcfast.tables.draws.chains import Run, run_chains
-from mcfast.tables.draws.identities import Identity, find_identities
+from mcfast.tables.draws.identities import Identity
+from mcfast.tables.draws.relations import find_identities
 from mcfast.tables.draws.system import Problem, System
 from mcfast.tables.estimates import Cells, Estimate
 from mcfast.tables.job import Job

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,8 @@ class System:
             lowest,
             values,
         )
+        # Whole numbers get whole draws, unless those must lie between given bounds.
+        self.whole: Any = ~(values % 1 > 0).any(axis=0) & ~problem.censored.any(axis=0)
         self.constant = np.zeros(values.shape[1], bool)
         if panel is not None:
             self.constant = constant_columns(values, panel)

@@ -14,6 +14,7 @@ from mcfast.tables.rows.gaussians import (
     N_LANES,
     Gaussians,
     centred_moments,
+    precision_of,
     with_constant,
 )
 from mcfast.tables.settings import Settings
@@ -101,7 +102,7 @@ class FoldedGaussian:
     def _set(self, means: np.ndarray, covariances: np.ndarray) -> None:
         self.means = means
         self.covariances = covariances
-        self.precisions = np.linalg.inv(covariances)
+        self.precisions = precision_of(covariances)
         self.gaussians = Gaussians.of(means, self.precisions, np.float64)
 
     def _rare_blocks(self) -> list[slice]:

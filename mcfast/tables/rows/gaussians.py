@@ -25,6 +25,15 @@ def with_constant(matrix: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarr
     return rows
 
 
+def precision_of(covariances: np.ndarray) -> np.ndarray:
+    """The inverse of each covariance matrix, by way of its Cholesky factor.
+
+    A general inverse of nearly collinear columns may be neither symmetric nor definite.
+    """
+    roots = np.linalg.inv(np.linalg.cholesky(covariances))
+    return roots.mT @ roots
+
+
 def by_pattern(missing: np.ndarray) -> np.ndarray:
     """An order of the rows in which those with the same gaps come together.
 

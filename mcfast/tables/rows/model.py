@@ -205,7 +205,12 @@ class RowModel:
             *np.concatenate([outcome.candidates for outcome in outcomes], axis=2)
         )
         self.stack = Stack(
-            matrix, self.layout, learner.scale, learner.uneven, learner.n_linear
+            matrix,
+            self.layout,
+            learner.scale,
+            learner.uneven,
+            learner.n_linear,
+            by_cell=isinstance(learner, NarrowModel),
         )
         self.stack.fit(
             candidates, cells.columns, matrix[cells], least_cells, self.settings

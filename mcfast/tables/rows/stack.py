@@ -44,7 +44,10 @@ class Stack:
         scale: Scale,
         uneven: np.ndarray,
         n_linear: int,
+        by_cell: bool,
     ) -> None:
+        """`by_cell` says whether the variances always follow what each row shows."""
+        self.by_cell = by_cell
         self.layout = layout
         self.uneven = uneven
         self.n_linear = n_linear
@@ -52,6 +55,7 @@ class Stack:
         self.units = np.where(deviations > 0, deviations, 1)[layout.starts].repeat(
             layout.widths
         )
+        self.variances = np.where(deviations > 0, deviations, 1) ** 2
         # A fill may pass its column's range by twice its width. In a lognormal column,
         # the largest value may be many times the next.
         self.reach = np.where(scale.is_log | uneven, 10.0, 2.0)
@@ -119,8 +123,14 @@ class Stack:
 
     def _with_means(self, candidates: Estimate, columns: np.ndarray) -> Estimate:
         means = candidates.means.clip(*self.limits.take(columns, axis=1))
+        shrunk = self.centres.take(columns)
+        if self.by_cell:
+            # The mean pulls only as far as the first candidate is unsure, so that a
+            # column's exact copy is followed exactly.
+            unsure = candidates.variances[0] / self.variances.take(columns)
+            shrunk = means[0] + np.minimum(2 * unsure, 1) * (shrunk - means[0])
         return Estimate(
-            np.vstack([self.centres.take(columns), means]),
+            np.vstack([shrunk, means]),
             np.vstack([candidates.variances[0], candidates.variances]),
         )
 

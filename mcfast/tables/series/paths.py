@@ -15,6 +15,7 @@ from mcfast.tables.rows.gaussians import (
     N_LANES,
     Gaussians,
     centred_moments,
+    precision_of,
     with_constant,
 )
 from mcfast.tables.series.panel import Panel
@@ -36,13 +37,13 @@ def fill_paths(start: np.ndarray, missing: np.ndarray, clock: Panel) -> np.ndarr
     covariance = prior
     # Steps of EM.
     for _ in range(3):
-        sums = Gaussians.repeated(mean, np.linalg.inv(covariance)).second_moments(
+        sums = Gaussians.repeated(mean, precision_of(covariance)).second_moments(
             rows, weights
         )
         _, (mean,), (scatter,) = centred_moments(sums[:1])
         prior_rows = _prior_rows(scatter, prior, len(rows) - 1)
         covariance = (scatter + prior_rows * prior) / (len(rows) - 1 + prior_rows)
-    return Gaussians.repeated(mean, np.linalg.inv(covariance)).condition(rows).means.T
+    return Gaussians.repeated(mean, precision_of(covariance)).condition(rows).means.T
 
 
 def _prior_rows(scatter: np.ndarray, prior: np.ndarray, n_rows: int) -> float:

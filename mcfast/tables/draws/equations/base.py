@@ -9,7 +9,7 @@ import numpy as np
 
 from mcfast.tables.blend import error_removed
 from mcfast.tables.draws.terms import Terms, choose_terms
-from mcfast.tables.limits import widened_range
+from mcfast.tables.limits import tail_range, widened_range
 from mcfast.tables.scales import LOG, ROOT, Scale
 from mcfast.tables.settings import Settings
 
@@ -22,7 +22,8 @@ class Variable:
     observed: np.ndarray  # rows
     gaps: np.ndarray  # rows
     values: np.ndarray  # of the observed rows
-    targets: np.ndarray  # the same, standardised and with labels as features. One a row
+    # The responses, as rows: a standardised number, or a label's dummies or embedding.
+    targets: np.ndarray
     is_number: bool
     usable: np.ndarray  # the features that may predict it
     interacting: np.ndarray  # those that may enter products
@@ -61,6 +62,7 @@ class Equation:
         self.targets = variable.targets
         self.terms = Terms.of(np.zeros(1, int))
         self.limits = widened_range(variable.values, 2.0)[:, 0]
+        self.tails = tail_range(variable.values[:, 0])
         # A frequent value, such as 0, is copied from a donor with no adjustment.
         _, places, counts = np.unique(
             variable.values[:, 0], return_inverse=True, return_counts=True
@@ -68,6 +70,8 @@ class Equation:
         self.is_frequent = (counts >= max(3, 0.04 * len(places)))[places] | (
             not variable.is_number
         )
+        # A column of nearly nothing else is a scale, whose rare values are exact too.
+        self.is_frequent |= self.is_frequent.mean() > 0.9
         self.discrete = bool(self.is_frequent.mean() > 0.1)
 
     @property
@@ -109,6 +113,20 @@ class Equation:
         )
         skewness = np.mean(after**3) / (np.mean(after**2) ** 1.5 + 1e-300)
         return error_removed(before, after), skewness
+
+    def _limits_at(self, predicted: np.ndarray) -> np.ndarray:
+        """The lowest and highest draw for each gap, from all rows' predicted values.
+
+        A draw may lie in the column's `tails`, and farther out by as much as its
+        prediction exceeds those of the observed rows.
+        """
+        shown = predicted[self.variable.observed]
+        wanted = predicted[self.variable.gaps]
+        excess = [
+            np.minimum(wanted - shown.min(), 0),
+            np.maximum(wanted - shown.max(), 0),
+        ]
+        return (self.tails[:, None] + excess).clip(*self.limits)
 
     def _sample(self) -> np.ndarray:
         """The places among `rows` of enough to choose terms by."""

@@ -24,7 +24,7 @@ class DonorEquation(Equation):
     def method(self) -> str:
         return (
             "predictive mean matching"
-            if self.is_frequent.mean() > 0.9
+            if self.is_frequent.all()
             else "regression with matched residuals"
         )
 
@@ -93,11 +93,10 @@ class DonorEquation(Equation):
             predicted[0, variable.gaps, None] + self.inflation * residuals - targets
         )
         moved = values[..., 0] + shifts * variable.values.std()
-        kept = (
-            self.is_frequent[donors]
-            | (moved < self.limits[0])
-            | (moved > self.limits[1])
-        )
+        lowest, highest = self._limits_at(predicted[0] * variable.values.std())[
+            ..., None
+        ]
+        kept = self.is_frequent[donors] | (moved < lowest) | (moved > highest)
         return np.where(kept, values[..., 0], moved)[..., None]
 
     def _tree_features(self, features: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -96,7 +96,11 @@ class MixedEquation(Equation):
             drawn = self.units.backward(
                 self.scale.inverse(scaled, cells.columns), cells
             )
-            return drawn.clip(*self.limits)[:, None]
+            if self.panel.has_time:
+                # A series may wander past all that was seen.
+                return drawn.clip(*self.limits)[:, None]
+            expected = self.scale.inverse(predicted, np.zeros(len(predicted), int))
+            return drawn.clip(*self._limits_at(expected))[:, None]
         smoothed = self.process.smooth(self.times, residuals)
         gappy = np.where(np.isnan(residuals), np.nan, simulated)
         errors = simulated - self.process.smooth(self.times, gappy).means
