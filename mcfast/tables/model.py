@@ -103,6 +103,7 @@ class TableModel:
         if not model.helps and not np.isnan(self.values).all(axis=0).any():
             return
         estimate, held_out = model.fill()
+        del model
         if units.uneven.any():
             gaps = Cells.where(np.isnan(matrix))
             matrix[gaps] = units.backward(estimate.means[gaps], gaps)

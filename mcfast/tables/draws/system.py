@@ -20,7 +20,6 @@ from mcfast.tables.scales import Scale
 from mcfast.tables.series.constants import constant_columns, group_table
 from mcfast.tables.series.cycles import useful_cycles
 from mcfast.tables.series.dependence import previous_values, steady_powers
-from mcfast.tables.series.gaps import interpolated
 from mcfast.tables.series.panel import Panel
 from mcfast.tables.series.regression import MixedRegressions
 from mcfast.tables.settings import Settings
@@ -197,9 +196,7 @@ class System:
             panel.n_groups == 1 or panel.n_steps <= MOST_STEP_DUMMIES
         ):
             return powers, {}
-        _, effects = MixedRegressions(panel, self.settings).fill(
-            scaled, interpolated(scaled, panel)
-        )
+        _, effects = MixedRegressions(panel, self.settings).fill(scaled)
         return powers, dict(zip(columns.tolist(), effects.T, strict=True))
 
     def _equation(self, columns: slice) -> Equation:

@@ -12,7 +12,6 @@ from mcfast.solvers.tensors import TensorSolver
 from mcfast.tables.rows.model import RowModel
 from mcfast.tables.scales import Scale
 from mcfast.tables.series.autoregression import Autoregression
-from mcfast.tables.series.gaps import interpolated
 from mcfast.tables.series.panel import Panel
 from mcfast.tables.series.paths import fill_paths
 from mcfast.tables.series.regression import MixedRegressions
@@ -60,10 +59,11 @@ class Candidates:
         """
         self.matrix = matrix
         self.resume = resume
+        # The last fills are let go first, to save memory.
+        self.start = self.effects = self.scaled = np.empty(0)
         self.scaled = self.scale.forward(matrix)
-        rough = None if resume else interpolated(self.scaled, self.panel)
         (self.start, variances), self.effects = self.regressions.fill(
-            self.scaled, rough
+            self.scaled, resume
         )
         if self.others is None:
             self.others = [name for name, suits in self.options().items() if suits]

@@ -65,7 +65,7 @@ class SeriesModel:
             labels[:, ~many]
         )
         dummies = np.where(np.isnan(dummies), moments(dummies)[0], dummies)
-        self.matrix = np.hstack([numbers, dummies])
+        self.matrix = np.hstack([numbers, dummies]) if dummies.size else numbers
         self.scale = Scale(self.matrix, steady_powers(self.matrix, panel))
         scaled = self.scale.forward(self.matrix)[:, : self.width]
         gappy = scaled[:, np.isnan(numbers).any(axis=0)]
@@ -86,18 +86,18 @@ class SeriesModel:
 
         fills, variances = self.candidates.fill(self.matrix, resume=True)
         missing = np.isnan(self.matrix)
-        result = Estimate(
-            self.matrix[:, : self.width].copy(), np.zeros((len(missing), self.width))
-        )
+        # Each block of the first fill is overwritten once it has been used.
+        result = Estimate(fills[0], np.zeros(missing.shape))
         for block in column_blocks(self.matrix):
             gaps = Cells.where(missing[:, block])
             blend = self._blend(
                 self._predictions(fills, variances, missing, block, gaps),
                 gaps.columns + block.start,
             )
+            result.means[:, block] = self.matrix[:, block]
             places = Cells(gaps.rows, gaps.columns + block.start)
             result.means[places], result.variances[places] = blend
-        return result, held_out
+        return Estimate(*(each[:, : self.width] for each in result)), held_out
 
     def _hold_out(self) -> tuple[Cells, Predictions]:
         """Hide copies of the real gaps and predict them, several times in a small

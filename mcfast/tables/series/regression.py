@@ -13,8 +13,9 @@ import numpy as np
 from mcfast.tables.estimates import Estimate
 from mcfast.tables.series.cycles import adjacent_repeats, seasonal_means
 from mcfast.tables.series.dependence import related_columns
+from mcfast.tables.series.gaps import interpolated
 from mcfast.tables.series.panel import Panel
-from mcfast.tables.series.process import Process, Times
+from mcfast.tables.series.process import Process, Times, sample_rows
 from mcfast.tables.series.ridge import partly_penalised
 from mcfast.tables.settings import Settings
 from mcfast.tables.statistics import group_sums, random_effects
@@ -55,38 +56,45 @@ class MixedRegressions:
         self.processes: dict[tuple[int, bool], Process] = {}
 
     def fill(
-        self, scaled: np.ndarray, start: np.ndarray | None
+        self, scaled: np.ndarray, resume: bool = False
     ) -> tuple[Estimate, np.ndarray]:
         """The standardised series filled, and their `shared_effects`.
 
-        `start` is a rough fill. Without one, this goes on from the last call, whose
-        series lacked some more cells.
+        With `resume`, this goes on from the last call, whose series lacked some more
+        cells.
         """
         missing = np.isnan(scaled)
-        if start is not None and not self.processes:
-            # A row of other columns for each column.
-            self.predictors = related_columns(start, self.settings.most_predictors)
-            # The variance that the rest of its own series leaves of each column's
-            # cells.
-            self.unexplained = np.zeros(scaled.shape[1])
-        if start is None:
+        sweeps = [False] * self.settings.series_sweeps
+        if resume:
             estimate = Estimate(
                 np.where(missing, self.last.means, scaled),
                 self.last.variances * missing,
             )
-            sweeps = [False] * self.settings.series_sweeps
+            del self.last
         else:
-            # The rough fills have no variances, so they cannot serve as predictors yet.
-            estimate = Estimate(start, np.zeros(scaled.shape, np.float32))
-            sweeps = [True] + [False] * self.settings.series_sweeps
+            estimate = Estimate(
+                interpolated(scaled, self.panel), np.zeros(scaled.shape, np.float32)
+            )
+            # These fills have no variances, so they cannot serve as predictors yet.
+            sweeps.insert(0, True)
+        if not resume and not self.processes:
+            # A row of other columns for each column.
+            self.predictors = related_columns(
+                estimate.means, self.settings.most_predictors
+            )
+            # The variance that the rest of its own series leaves of each column's
+            # cells.
+            self.unexplained = np.zeros(scaled.shape[1])
         for alone in sweeps:
             effects = shared_effects(estimate.means, missing, self.panel)
-            filled = estimate.means - effects
+            # In place, since copies of a long panel are most of the memory.
+            filled = np.subtract(estimate.means, effects, out=estimate.means)
             others = _Others(
                 filled, estimate.variances, group_means(filled, self.panel)
             )
             estimate = self._sweep(missing, others, alone)
             np.add(estimate.means, effects, out=estimate.means)
+            del others, filled
         self.last = estimate
         return estimate, effects
 
@@ -111,6 +119,7 @@ class MixedRegressions:
         predictors = self.predictors[column][: 0 if alone else None]
         target = others.filled[:, column]
         rows = np.flatnonzero(~gaps)
+        rows = rows[sample_rows(panel, rows, self.settings.fitted_rows)]
         own = [np.ones(len(panel)), *adjacent_repeats(target, panel)]
         if panel.n_groups > 1 and panel.has_time:
             own.append(panel.trends)
