@@ -93,7 +93,8 @@ class TableModel:
             return
         both = np.hstack([matrix, labels])
         screen = Screen(both, np.append(np.zeros(width, int), n_labels), self.settings)
-        matrix = screen.cleaned(both, panel)[:, :width]
+        # The models of series work on one column at a time.
+        matrix = np.asfortranarray(screen.cleaned(both, panel)[:, :width])
         del both
         units = GroupUnits(matrix, panel)
         model = SeriesModel(
@@ -116,6 +117,7 @@ class TableModel:
         if arrangement.by_columns and self.values.shape[1] > panel.n_steps:
             # A row with no series at all may still have other columns.
             estimate.means[arrangement.of_empty_rows(self.values)] = np.nan
+        del matrix
         arrangement.put(self.result.means, estimate.means)
         arrangement.put(
             self.result.variances,

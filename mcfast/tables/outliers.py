@@ -50,8 +50,9 @@ class Screen:
             settings, rank=settings.screen_rank, dtype="float32", verbose=False
         )
         sample = values[:: 1 + len(values) // 2000]
+        # A rare column needs more rows to show its scale.
         if count_observed(sample).min() < 200:
-            sample = values
+            sample = values[:: 1 + count_observed(values).min() // 200]
         self.medians, self.scales = robust_location_and_scale(sample)
         self.scales[n_labels > 0] = np.inf
         self.lowest = self.medians - settings.outlier_distance * self.scales

@@ -127,7 +127,7 @@ class Scale:
     def _raised(self, matrix: np.ndarray) -> np.ndarray:
         if not len(self.roots) and not len(self.logs):
             return matrix
-        raised = matrix.copy()
+        raised = matrix.copy(order="K")
         raised[:, self.roots] = np.sqrt(np.maximum(matrix[:, self.roots], 0))
         shifted = matrix[:, self.logs] + self.shifts[self.logs]
         raised[:, self.logs] = np.log(np.maximum(shifted, self.floors))

@@ -113,6 +113,8 @@ class Settings:
     # Series. The fills settle after two sweeps of the regressions or the
     # autoregression.
     series_sweeps: int = 2
+    # At 150 rows for each slope, more would lower the error by under 0.5%.
+    regression_rows: int = 10_000
     # These bound the time, which grows with their squares or cubes.
     most_predictors: int = 32
     autoregression_width: int = 96

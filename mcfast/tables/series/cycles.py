@@ -51,7 +51,9 @@ def find_cycles(filled: np.ndarray, panel: Panel) -> list[Cycle]:
     if longest < 4:
         return []
     size = next_fast_len(2 * n_rows)
-    power = np.sum(np.abs(rfft(filled[:, :256], size, axis=0)) ** 2, axis=1)
+    power = np.zeros(size // 2 + 1)
+    for series in filled.T[:256]:
+        power += np.abs(rfft(series, size)) ** 2
     covariances = irfft(power, size)[: longest + 1]
     # A trend's autocorrelation only fades. A cycle's comes back, by more than chance.
     rises = (covariances - np.minimum.accumulate(covariances)) / (covariances[0] or 1)
@@ -99,7 +101,7 @@ def seasonal_means(filled: np.ndarray, missing: np.ndarray, panel: Panel) -> np.
 
     The shape that all groups share comes first, and then each group's own.
     """
-    total = np.zeros(filled.shape)
+    total = np.zeros_like(filled)
     for cycle in panel.cycles:
         rest = _detrended(filled - total, missing, cycle)
         keys = [cycle.phases]

@@ -94,7 +94,7 @@ def column_blocks(matrix: np.ndarray) -> list[slice]:
 
 def interpolated(scaled: np.ndarray, panel: Panel) -> np.ndarray:
     """Standardised series with straight lines in their gaps, and 0 if empty."""
-    filled = scaled.copy()
+    filled = scaled.copy(order="F")
     for block in column_blocks(scaled):
         part = filled[:, block]
         gaps = Cells.where(np.isnan(part))

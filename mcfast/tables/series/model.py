@@ -113,13 +113,15 @@ class SeriesModel:
         for rng in np.random.default_rng(settings.seed).spawn(n_rounds):
             hidden = hide_runs(self.matrix, self.panel, settings.held_out_share, rng)
             hidden[:, self.width :] = False
-            rest = np.where(hidden, np.nan, self.matrix)
-            fills, variances = self.candidates.fill(rest, resume=False)
+            # The cells are hidden in place, since a long panel is large.
+            truth = self.matrix[hidden]
+            self.matrix[hidden] = np.nan
+            fills, variances = self.candidates.fill(self.matrix, resume=False)
+            missing = np.isnan(self.matrix)
+            self.matrix[hidden] = truth
             cells.append(Cells.where(hidden))
             predictions.append(
-                self._predictions(
-                    fills, variances, np.isnan(rest), slice(0, None), cells[-1]
-                )
+                self._predictions(fills, variances, missing, slice(0, None), cells[-1])
             )
         joined = [
             np.concatenate(parts, axis=-1) for parts in zip(*predictions, strict=True)

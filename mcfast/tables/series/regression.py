@@ -13,12 +13,12 @@ import numpy as np
 from mcfast.tables.estimates import Estimate
 from mcfast.tables.series.cycles import adjacent_repeats, seasonal_means
 from mcfast.tables.series.dependence import related_columns
-from mcfast.tables.series.gaps import interpolated
+from mcfast.tables.series.gaps import column_blocks, interpolated
 from mcfast.tables.series.panel import Panel
 from mcfast.tables.series.process import Process, Times, sample_rows
 from mcfast.tables.series.ridge import partly_penalised
 from mcfast.tables.settings import Settings
-from mcfast.tables.statistics import group_sums, random_effects
+from mcfast.tables.statistics import random_effects
 
 
 def shared_effects(filled: np.ndarray, missing: np.ndarray, panel: Panel) -> np.ndarray:
@@ -32,8 +32,7 @@ def shared_effects(filled: np.ndarray, missing: np.ndarray, panel: Panel) -> np.
 
 
 def group_means(filled: np.ndarray, panel: Panel) -> np.ndarray:
-    sums, counts = group_sums(filled, panel.groups, panel.n_groups)
-    return sums / counts
+    return np.add.reduceat(filled, panel.starts[:-1]) / np.diff(panel.starts)[:, None]
 
 
 class _Others(NamedTuple):
@@ -42,6 +41,24 @@ class _Others(NamedTuple):
     filled: np.ndarray
     variances: np.ndarray  # of the fills, and 0 at observed cells
     group_means: np.ndarray
+
+
+class _Fit(NamedTuple):
+    """One column's mixed model."""
+
+    column: int
+    process: Process
+    on_own: np.ndarray  # the slopes on its own terms
+    on_columns: np.ndarray  # those on all columns
+    by_group: np.ndarray  # what each group's means of the other columns add
+
+
+def _cells(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """These rows and columns, gathered quickly from a column-major matrix."""
+    cells = np.empty((len(columns), len(rows)), matrix.dtype)
+    for target, column in zip(cells, columns, strict=True):
+        target[:] = matrix[:, column][rows]
+    return cells.T
 
 
 class MixedRegressions:
@@ -85,8 +102,12 @@ class MixedRegressions:
             # The variance that the rest of its own series leaves of each column's
             # cells.
             self.unexplained = np.zeros(scaled.shape[1])
+        effects = np.empty(scaled.shape, order="F")
         for alone in sweeps:
-            effects = shared_effects(estimate.means, missing, self.panel)
+            for block in column_blocks(scaled):
+                effects[:, block] = shared_effects(
+                    estimate.means[:, block], missing[:, block], self.panel
+                )
             # In place, since copies of a long panel are most of the memory.
             filled = np.subtract(estimate.means, effects, out=estimate.means)
             others = _Others(
@@ -99,31 +120,60 @@ class MixedRegressions:
         return estimate, effects
 
     def _sweep(self, missing: np.ndarray, others: _Others, alone: bool) -> Estimate:
-        result = Estimate(others.filled.copy(), np.zeros_like(others.variances))
+        """Fit each gappy column's regression, and then predict its gaps.
 
-        def update(column: int) -> None:
-            gaps = missing[:, column]
-            means, variances = self._predict(column, gaps, others, alone)
-            result.means[gaps, column] = means[gaps]
-            result.variances[gaps, column] = variances[gaps]
-
-        self.settings.each(
-            update, np.flatnonzero(missing.any(axis=0)).tolist(), "Following the series"
+        With `alone`, the other columns are no predictors.
+        """
+        label = "Following the series"
+        columns = np.flatnonzero(missing.any(axis=0)).tolist()
+        fits = self.settings.each(
+            lambda column: self._fit(column, missing[:, column], others, alone),
+            columns,
+            label,
         )
-        return result
+        # One product gives the other columns' part of all predictions, as rows.
+        slopes = np.eye(missing.shape[1])
+        slopes[columns] = [fit.on_columns for fit in fits]
+        means = slopes @ others.filled.T
+        variances = (slopes**2).astype(np.float32) @ others.variances.T
 
-    def _predict(
-        self, column: int, gaps: np.ndarray, others: _Others, alone: bool
-    ) -> Estimate:
+        def predict(fit: _Fit) -> None:
+            column = fit.column
+            gaps = missing[:, column].copy()
+            target = others.filled[:, column]
+            fitted = (
+                means[column]
+                + fit.on_own @ self._own_terms(target)
+                + fit.by_group[self.panel.groups]
+            )
+            residuals = np.where(gaps, np.nan, target - fitted)
+            smoothed = fit.process.smooth(self.times, residuals)
+            if alone:
+                self.unexplained[column] = smoothed.variances[~gaps].mean()
+            means[column] = np.where(gaps, fitted + smoothed.means, target)
+            variances[column] += smoothed.variances * self._noisiness(
+                residuals, smoothed
+            )
+            variances[column] *= gaps
+
+        self.settings.each(predict, fits, label)
+        return Estimate(means.T, variances.T)
+
+    def _own_terms(self, target: np.ndarray) -> np.ndarray:
+        """As rows: a constant, the neighbours of the same phase, and a trend."""
+        panel = self.panel
+        terms = [np.ones(len(panel)), *adjacent_repeats(target, panel)]
+        if panel.n_groups > 1 and panel.has_time:
+            terms.append(panel.trends)
+        return np.array(terms)
+
+    def _fit(self, column: int, gaps: np.ndarray, others: _Others, alone: bool) -> _Fit:
         panel = self.panel
         predictors = self.predictors[column][: 0 if alone else None]
         target = others.filled[:, column]
         rows = np.flatnonzero(~gaps)
-        rows = rows[sample_rows(panel, rows, self.settings.fitted_rows)]
-        own = [np.ones(len(panel)), *adjacent_repeats(target, panel)]
-        if panel.n_groups > 1 and panel.has_time:
-            own.append(panel.trends)
-        observed = others.filled[rows]
+        rows = rows[sample_rows(panel, rows, self.settings.regression_rows)]
+        own = self._own_terms(target).take(rows, axis=1)
         # With the groups' means among the predictors, a slope between groups may differ
         # from the one within them.
         means = others.group_means[
@@ -131,13 +181,13 @@ class MixedRegressions:
         ]
         data = np.hstack(
             [
-                np.column_stack(own)[rows],
-                observed[:, predictors],
+                own.T,
+                _cells(others.filled, rows, predictors),
                 means[panel.groups[rows]],
-                observed[:, column, None],
+                target[rows, None],
             ]
         )
-        noise = others.variances[rows][:, predictors]
+        noise = _cells(others.variances, rows, predictors)
 
         key = (column, bool(len(predictors)))
         process = (
@@ -157,16 +207,7 @@ class MixedRegressions:
         )
         on_columns = np.zeros(others.filled.shape[1])
         on_columns[predictors] = on_others
-        fitted = (
-            on_own @ own + others.filled @ on_columns + (means @ on_means)[panel.groups]
-        )
-        residuals = np.where(gaps, np.nan, target - fitted)
-        smoothed = process.smooth(self.times, residuals)
-        if alone:
-            self.unexplained[column] = smoothed.variances[rows].mean()
-        variances = smoothed.variances * self._noisiness(residuals, smoothed)
-        variances += others.variances @ (on_columns**2).astype(np.float32)
-        return Estimate(fitted + smoothed.means, variances)
+        return _Fit(column, process, on_own, on_columns, means @ on_means)
 
     def _slopes(
         self,
@@ -202,11 +243,10 @@ class MixedRegressions:
         """For each row, how much larger its group's squared errors are than the process
         says.
         """
-        scores = (residuals - smoothed.means)[:, None] ** 2 / smoothed.variances[
-            :, None
-        ]
-        sums, counts = group_sums(
-            scores.clip(max=100), self.panel.groups, self.panel.n_groups
-        )
+        scores = np.minimum((residuals - smoothed.means) ** 2 / smoothed.variances, 100)
+        observed = ~np.isnan(scores)
+        starts = self.panel.starts[:-1]
+        sums = np.add.reduceat(np.where(observed, scores, 0), starts)
+        counts = np.add.reduceat(observed, starts, dtype=int)
         # Each group is drawn towards 1 by a few cells.
-        return ((sums + 8) / (counts + 8))[self.panel.groups, 0]
+        return ((sums + 8) / (counts + 8))[self.panel.groups]

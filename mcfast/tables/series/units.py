@@ -28,7 +28,7 @@ class GroupUnits:
             return
         powers = steady_powers(matrix, panel)
         for column in range(matrix.shape[1]):
-            cells = matrix[:, [column]]
+            cells = matrix[:, column, None].copy()
             # A logarithm may already make the groups alike.
             scaled = Scale(cells, powers[[column]]).forward(cells)
             if _differ(*_group_moments(scaled, panel)[1:]):
