@@ -36,7 +36,7 @@ def with_fills(
 ) -> Any:
     """A copy of the table with its gaps taken from these encoded values.
 
-    The gaps in the columns `zeros` get 0.
+    The gaps in the columns `zeros` get 0. The result may take over `values`' memory.
     """
     positions = np.unique(encoding.owners[encoding.fills])
     plain = len(encoding.numbers) == len(positions) == table.shape[1]
@@ -105,7 +105,8 @@ def _filled_array(
     fills = values[:, : array.shape[1]]
     if (encoding.units != 1).any() or array.dtype != np.float64:
         fills = _as_floats(fills * encoding.units[: array.shape[1]], array.dtype)
-    return np.where(missing, fills, array)
+    np.copyto(fills, array, where=~missing)
+    return np.ascontiguousarray(fills)
 
 
 def _as_floats(fills: np.ndarray, dtype: Any) -> np.ndarray:

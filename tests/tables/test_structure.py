@@ -274,6 +274,22 @@ def test_numbered_clusters_are_found_by_their_constants_and_not_invented(rng):
     assert np.isnan(filled.school[8])
 
 
+@pytest.mark.parametrize(
+    "time, name, values",
+    [
+        ("year", "MO", np.linspace(2, 3, 30)),
+        ("date", "HR", np.arange(60.0, 90)),
+        ("date", "min", np.arange(30.0) % 9),
+    ],
+)
+def test_a_measure_that_is_named_like_a_part_of_a_date_is_filled(time, name, values):
+    times = {"year": range(1990, 2020), "date": pd.date_range("2024", periods=30)}
+    table = pd.DataFrame({time: times[time], name: values})
+    table.loc[7, name] = np.nan
+    assert mcfast.describe(table).order == [time]
+    assert mcfast.complete(table)[name].notna().all()
+
+
 def test_decimal_years_have_the_cycle_of_their_months(rng):
     months = np.arange(120)
     sales = np.exp(months / 50 + rng.normal(0, 0.1, 12)[months % 12])

@@ -29,6 +29,15 @@ _MONTH_NAMES = [
     "dec",
 ]
 _SECONDS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60}
+# The step and the largest value of each part of a date. Loggers count half hours too.
+_PARTS = {
+    "quarter": (1, 4),
+    "month": (1, 12),
+    "week": (1, 53),
+    "day": (1, 366),
+    "hour": (0.25, 24),
+    "minute": (1, 60),
+}
 # 1990, X1990, gdp_1990, or the World Bank's "1990 [YR1990]".
 _YEAR_LABEL = re.compile(r"(\D*)(1[5-9]\d\d|2[01]\d\d)(?:\.0| \[\w+\])?")
 _STEP_LABEL = re.compile(
@@ -135,13 +144,14 @@ def order_candidates(
             (clocks if ((sample >= 0) & (sample <= DAY)).all() else dates).append(
                 position
             )
-        else:
+        elif _is_date_part(cells):
             by_role.setdefault(suggested_role(cells.name), position)
 
     def present(*roles: str) -> tuple[int, ...]:
         return tuple(by_role[role] for role in roles if role in by_role)
 
-    time_of_day = tuple(clocks[:1]) or present("hour", "minute")
+    hours = present("hour", "minute") if "hour" in by_role else ()
+    time_of_day = tuple(clocks[:1]) or hours
     for position in dates:
         days = column_seconds(
             fields[position][0].dropna()[:100], fields[position][1], local=True
@@ -163,6 +173,22 @@ def order_candidates(
             years = role in ("year", None, "stamp") and _are_years(cells)
             if years or role is not None:
                 yield (position,), years
+
+
+def _is_date_part(cells: pd.Series) -> bool:
+    """Whether a column is named as a part of a date, and holds what that part would.
+
+    "MO" may be Missouri, and "HR" a heart rate.
+    """
+    role = suggested_role(cells.name)
+    if role not in _PARTS:
+        return role == "year"
+    numbers = _time_numbers(cells.dropna())
+    if numbers is None:
+        return False
+    step, largest = _PARTS[role]
+    valid = (numbers >= 0) & (numbers <= largest) & (numbers % step == 0)
+    return bool(valid.mean() > 0.9)
 
 
 def _are_years(cells: pd.Series) -> bool:

@@ -79,13 +79,12 @@ class RowModel:
         return HeldOut(Cells(rows[cells.rows], cells.columns), predicted[cells])
 
     def predict(self, values: np.ndarray) -> Estimate:
-        """The values filled, and with `with_variances` the variances of the numbers'
-        fills.
+        """Fill the values in place, and give the variances if `with_variances`.
 
         A row's result is the same alone as in any batch, to the last bit.
         """
         missing = np.isnan(values)
-        result = Estimate(values.copy(), np.zeros(values.shape))
+        result = Estimate(values, np.zeros(values.shape))
         if self.idle:
             np.copyto(result.means, self.design.constants, where=missing)
             return result
