@@ -163,7 +163,7 @@ def beside_missforest(at_random: bool) -> Iterator[Row]:
         yield at_least(
             "Speed over the peer's, in all",
             peer.seconds.sum() / own.seconds.sum(),
-            5,
+            10,
             "{:.1f}x",
         )
 

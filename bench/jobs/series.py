@@ -31,16 +31,25 @@ PUBLISHED = {
 GAPS = ("scattered cells", "long gaps", "whole rows")
 
 
-def metro(_: None, case: str, seed: int = 1000) -> Result:
+def load_metro() -> np.ndarray:
+    """Stations x steps x days."""
     from scipy.io import loadmat
 
+    tensor = loadmat(data.data_file("hangzhou-metro/tensor.mat"))["tensor"]
+    return tensor.transpose(0, 2, 1).astype(float)
+
+
+def metro_frame(tensor: np.ndarray) -> pd.DataFrame:
+    """The same as times x stations."""
+    days = pd.date_range("2019-01-01", periods=25).to_numpy()
+    steps = pd.timedelta_range("6h", periods=108, freq="10min").to_numpy()
+    return pd.DataFrame(tensor.T.reshape(-1, 80), (days[:, None] + steps).ravel())
+
+
+def metro(_: None, case: str, seed: int = 1000) -> Result:
     import mcfast
 
-    whole = (
-        loadmat(data.data_file("hangzhou-metro/tensor.mat"))["tensor"]
-        .transpose(0, 2, 1)
-        .astype(float)
-    )
+    whole = load_metro()
     state, share = np.random.RandomState(seed), int(case[:2]) / 100
     if case.endswith("cells"):
         kept = np.round(state.rand(*whole.shape) + 0.5 - share) == 1
@@ -51,13 +60,7 @@ def metro(_: None, case: str, seed: int = 1000) -> Result:
             .T
         )
     tensor = np.where(kept & (whole > 0), whole, np.nan)
-    days, steps = (
-        pd.date_range("2019-01-01", periods=25),
-        pd.timedelta_range("6h", periods=108, freq="10min"),
-    )
-    frame = pd.DataFrame(
-        tensor.T.reshape(-1, 80), (days.to_numpy()[:, None] + steps.to_numpy()).ravel()
-    )
+    frame = metro_frame(tensor)
     filled, seconds = best_time(lambda: mcfast.complete(frame), 2)
     scored = ~kept & (whole > 0)
     errors = (filled.to_numpy().reshape(whole.T.shape).T - whole)[scored]

@@ -33,13 +33,14 @@ _YEAR_LAST = (
 )
 # The general parser would make up whatever a cell such as "12:30" or "May" lacks.
 _WHOLE_DATE = (
-    r"\d{4}\D\d\d?\D\d.*|\d{4}-\d\d|\d{8}T.*|\d{4}Q[1-4]"
+    r"\d{4}\D\d\d?\D\d.*|\d{4}-\d\d|\d{8}T.*"
     r"|.*\d.*[A-Za-z]{3}.*\d\d.*|.*[A-Za-z]{3}.*\d\D+\d{4}.*|[A-Za-z]{3,9}[ -]\d{4}"
 )
 # Spellings that pandas does not read, or reads wrongly, and what they stand for.
 _RESPELLINGS = {
     r"^(\d{4})[ -]?[Qq]([1-4])$": r"\1Q\2",
     r"^[Qq]([1-4])[ /-]?(\d{4})$": r"\2Q\1",
+    **{rf"^(\d{{4}})Q{k + 1}$": rf"\1-{3 * k + 1:02}" for k in range(4)},
     r"^(\d{4})[Mm/](\d\d)$": r"\1-\2",
     r"^(\d\d)[/.-](\d{4})$": r"\2-\1",
     # It would take GMT+0100 for an hour to the west, as POSIX does.
