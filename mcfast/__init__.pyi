@@ -19,9 +19,7 @@ from .io import read_table as read_table
 from .io import write_table as write_table
 from .io.datasets import fetch_movielens as fetch_movielens
 from .models.bayesian.model import BayesianMF as BayesianMF
-from .models.ensemble.kernel_refit import KernelRefit as KernelRefit
-from .models.ensemble.model import Ensemble as Ensemble
-from .models.ensemble.neural_svd import NeuralSVD as NeuralSVD
+from .models.default.model import Ensemble as Ensemble
 from .models.factor.als import ALS as ALS
 from .models.factor.baseline import Baseline as Baseline
 from .models.factor.imputed_svd import ImputedSVD as ImputedSVD
@@ -47,6 +45,8 @@ from .models.spectral.proximal import FPC as FPC
 from .models.spectral.proximal import PFBS as PFBS
 from .models.spectral.soft_impute import SoftImpute as SoftImpute
 from .models.spectral.svt import SVT as SVT
+from .models.stacked.kernel_refit import KernelRefit as KernelRefit
+from .models.stacked.neural_svd import NeuralSVD as NeuralSVD
 from .tables.draws.multiple import multiple_impute as multiple_impute
 from .tables.draws.pooling import pool as pool
 from .tables.filling import complete as complete

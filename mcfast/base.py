@@ -32,7 +32,7 @@ from mcfast.errors import DivergenceError
 from mcfast.persistence.model_file import write_model
 from mcfast.scoring.low_rank import LowRank
 from mcfast.scoring.scorer import SIDES
-from mcfast.serving import explaining, lists, prediction, updating, vectors
+from mcfast.serving import explaining, lists, prediction, sharing, updating, vectors
 from mcfast.serving.fitted import Fitted
 from mcfast.serving.leaks import refuse_training_pairs
 from mcfast.serving.ranking import list_quality
@@ -381,9 +381,10 @@ class Model(BaseEstimator):
         Only the rows that they touch are fitted again, until updates have added half as
         many ratings as the last fit had: then the whole model is.
 
-        A new value for a known pair replaces the old one, and counts add up, but events
-        with times that the model already has are refused. If this fails, the model
-        stays as it was. Calls in other threads see either the old model or the new one.
+        A new rating of a known pair replaces the old one, unless it is dated earlier.
+        Counts add up, but events with times that the model already has are refused. If
+        this fails, the model stays as it was. Calls in other threads see either the old
+        model or the new one.
 
         Parameters
         ----------
@@ -419,19 +420,20 @@ class Model(BaseEstimator):
             fitted = self.fitted
             for side, given in features.items():
                 fitted = updating.with_features(fitted, side, given, refit)
-            if (
-                X is not None
-                and (update := updating.read_update(fitted, X, y, options)) is not None
-            ):
+            update = None
+            cancelled = fitted.cancelled
+            if X is not None:
+                update, cancelled = updating.read_update(fitted, X, y, options)
+            if update is not None:
                 # An array, such as bounds, fits only the old ids.
                 if any(map(np.ndim, self.get_params().values())):
                     fitted = replace(fitted, refit_after=None)
                 fitted = updating.updated(fitted, update) or refit(
                     update.after, updating.moved_features(fitted, update)
                 )
-            elif not features:
+            elif not features and cancelled is fitted.cancelled:
                 return self
-            self.fitted = fitted
+            self.fitted = replace(fitted, cancelled=cancelled)
         return self
 
     def save(
@@ -449,18 +451,21 @@ class Model(BaseEstimator):
         path : str or path
             The file. A save that fails leaves an earlier one whole.
         keep_ratings : bool, default=True
-            Without the ratings the file still holds each user's id and factors, and
-            calls that need them raise.
+            Without the ratings the file still holds each user's id and factors. Calls
+            that need them raise, and the default's ratings lose their correction.
         keep_users : bool, default=True
-            False gives a file to share, with nothing about any user. It serves
-            `recommend_for` and `similar_items`.
+            False gives a file to share, which holds no user and nothing learned
+            from fewer than five. It serves `recommend_for` and `similar_items`.
         """
         # `load` checks them, so do not write a file that it would refuse.
         self.check_parameters()
         fitted = self.fitted
-        if not (keep_ratings and keep_users):
-            fitted = fitted.without_ratings() if keep_users else fitted.without_users()
-        write_model(path, _describe(self), fitted)
+        description = _describe(self)
+        if not keep_users:
+            fitted = sharing.anonymised(fitted)
+        elif not keep_ratings:
+            fitted = sharing.without_ratings(fitted)
+        write_model(path, description, fitted)
 
     @property
     def fitted(self) -> Fitted:
@@ -567,7 +572,9 @@ class Model(BaseEstimator):
                 f"{type(self).__name__} diverged: its factors are not finite"
             )
         scale = ratings.scale
+        cancelled = None
         if self.input_kind == "counts":
+            cancelled = updating.cancelled_pairs(ratings)
             scale = None  # scores are not on the scale of the values
             ratings = without_zeros(ratings)
         elif scale is None and ratings.kind != "counts" and self.has_biases:
@@ -590,7 +597,9 @@ class Model(BaseEstimator):
             for side, described in context.pop("features", {}).items()
         }
         refit_after = None if context else int(updating.REFIT_SHARE * len(ratings))
-        self.fitted = replace(fitted, features=features, refit_after=refit_after)
+        self.fitted = replace(
+            fitted, features=features, refit_after=refit_after, cancelled=cancelled
+        )
         self._loop().warn_unless_converged(fit, stacklevel=3)
         return self
 

@@ -159,9 +159,7 @@ def _distinct_parts(
 
 
 def merge(entries: SparseRows, repeat: np.ndarray, how: str) -> SparseRows:
-    return (
-        totals(entries) if how == "counts" else merge_repeats(entries, repeat, how)[0]
-    )
+    return totals(entries) if how == "counts" else merge_repeats(entries, repeat, how)
 
 
 def kept_cells(cells: Cells, keep: np.ndarray) -> Cells:

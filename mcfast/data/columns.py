@@ -195,5 +195,7 @@ def rating_columns(names: list[Hashable], **given: Any) -> dict[str, Hashable]:
             "Ratings.from_matrix(frame)"
         )
     if "value" not in found and given.get("value") is None:
-        refuse_possible_values([name for name in names if name not in found.values()])
+        # A column that is named as times holds no values, even with time=False.
+        used = [*found.values(), find_columns(names).get("time")]
+        refuse_possible_values([name for name in names if name not in used])
     return found

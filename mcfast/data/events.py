@@ -62,9 +62,9 @@ def totals(events: SparseRows) -> SparseRows:
     """
     repeat = find_repeats(events)
     if not has_returns(events):
-        return merge_repeats(events, repeat, "sum")[0] if repeat.any() else events
+        return merge_repeats(events, repeat, "sum") if repeat.any() else events
     events, starts = in_time_order(events), np.flatnonzero(~repeat)
-    summed = merge_repeats(events, repeat, "sum")[0]
+    summed = merge_repeats(events, repeat, "sum")
     running = np.cumsum(events.values, dtype=np.float64)
     before = running[starts] - events.values[starts]
     # The lowest that the balance fell is how much went back that had not been bought.

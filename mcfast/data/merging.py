@@ -8,7 +8,7 @@ import numpy as np
 
 from mcfast._kernels import layout
 from mcfast._kernels.padding import bits
-from mcfast.data.events import has_returns, pair_numbers
+from mcfast.data.events import has_returns, pair_numbers, totals
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows, indptr_of
 
@@ -16,8 +16,8 @@ from mcfast.data.sparse import SparseRows, indptr_of
 def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
     """Return all the ratings, and the new ones at their positions among those.
 
-    A new value for a known pair replaces the old one, unless `old` are counts, which
-    add up: returns are then subtracted, and if there are times every event is kept.
+    A new rating of a known pair replaces the old one, unless it is dated earlier.
+    Counts add up, less any returns, and if they have times every event is kept.
     """
     users, items = (
         old.user_index.union(new.user_ids, "user"),
@@ -28,46 +28,53 @@ def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
         items.look_up(new.item_ids, "item"),
     )
     added = moved(new.by_user, rows, columns, (len(users), len(items)))
-    old, events = old.reindexed(users, items), None
-    entries = combined(old.by_user, added, add=old.kind == "counts")
-    if old.kind == "counts" and (entries.times is not None or has_returns(new.events)):
-        new_events = moved(new.events, rows, columns, entries.shape)
+    old = old.reindexed(users, items)
+    if old.kind != "counts":
+        added = _unless_outdated(added, old.by_user)
+        entries = combined(old.by_user, added)
+        return Ratings.from_parts(users, items, entries, old.kind, old.scale), added
+    entries = combined(old.by_user, added, add=True)
+    new_events = moved(new.events, rows, columns, entries.shape)
+    events = None
+    if entries.times is None:
         if has_returns(new_events):
-            entries = _less_returns(entries, old.by_user, added, new_events)
-        if entries.times is not None and (
-            len(old.events) + len(new_events) > len(entries) or has_returns(new_events)
-        ):
-            places, _ = layout.locate(
-                old.events.indptr,
-                old.events.indices,
-                new_events.rows(),
-                new_events.indices,
-            )
-            events = _spliced(
-                old.events, new_events, places, np.zeros(len(new_events), bool)
-            )
-    return Ratings.from_parts(
+            entries = _less_returns(entries, added, new_events)
+    elif len(old.events) + len(new_events) > len(entries) or has_returns(new_events):
+        places, _ = layout.locate(
+            old.events.indptr, old.events.indices, new_events.rows(), new_events.indices
+        )
+        events = _spliced(old.events, new_events, places, np.zeros(len(places), bool))
+        if has_returns(events):
+            # What a return undoes depends on its time, so these users are summed anew.
+            is_touched = (added.counts > 0).repeat(events.counts)
+            entries = combined(entries, totals(events.select(is_touched)))
+    ratings = Ratings.from_parts(
         users, items, entries, old.kind, old.scale, events=events
-    ), added
+    )
+    return ratings, added
+
+
+def _unless_outdated(new: SparseRows, old: SparseRows) -> SparseRows:
+    """The new ratings, without those of which a later one is known."""
+    if new.times is None or old.times is None:
+        return new
+    places, found = layout.locate(old.indptr, old.indices, new.rows(), new.indices)
+    is_outdated = found.copy()
+    is_outdated[found] = new.times[found] < old.times[places[found]]
+    return new.select(~is_outdated) if is_outdated.any() else new
 
 
 def _less_returns(
-    summed: SparseRows, old: SparseRows, added: SparseRows, new_events: SparseRows
+    summed: SparseRows, added: SparseRows, new_events: SparseRows
 ) -> SparseRows:
-    """Take off the old counts what went back beyond the new purchases. A return does
-    not make a pair more recent.
-    """
-    pairs, rows = pair_numbers(new_events), added.rows()
-    unmatched = added.values - np.bincount(pairs, new_events.values)
-    places, _ = layout.locate(summed.indptr, summed.indices, rows, added.indices)
+    """Take off the old counts what went back beyond the new purchases."""
+    unmatched = added.values - np.bincount(pair_numbers(new_events), new_events.values)
+    places, _ = layout.locate(
+        summed.indptr, summed.indices, added.rows(), added.indices
+    )
     values = summed.values.astype(np.float64)
     values[places] = np.maximum(values[places] - unmatched, added.values)
-    times = summed.times
-    if times is not None and old.times is not None:
-        old_places, found = layout.locate(old.indptr, old.indices, rows, added.indices)
-        only_returned, times = found & (added.values == 0), times.copy()
-        times[places[only_returned]] = old.times[old_places[only_returned]]
-    return replace(summed, values=values, times=times)
+    return summed.with_values(values)
 
 
 def moved(

@@ -13,16 +13,26 @@ def find_repeats(entries: SparseRows) -> np.ndarray:
     return repeat[:-1]
 
 
-def merge_repeats(
-    entries: SparseRows, repeat: np.ndarray, how: str
-) -> tuple[SparseRows, np.ndarray]:
-    """Return one entry for each pair, and the mask of the entries (each pair's last)
-    whose places they take.
+def latest_of_pairs(entries: SparseRows, repeat: np.ndarray) -> np.ndarray:
+    """The mask of each pair's latest entry. Of equally late ones it is the last.
+
+    An entry with no time counts as the oldest.
     """
-    last = np.append(~repeat[1:], True)
-    merged = entries.select(last)
+    is_last = np.append(~repeat[1:], True)
+    if entries.times is None:
+        return is_last
+    times = np.nan_to_num(entries.times, nan=-np.inf)
+    order = np.lexsort((times, np.cumsum(~repeat)))
+    is_latest = np.zeros(len(entries), bool)
+    is_latest[order[is_last]] = True
+    return is_latest
+
+
+def merge_repeats(entries: SparseRows, repeat: np.ndarray, how: str) -> SparseRows:
+    """One entry for each pair: the "last" in time, the "sum" or the "mean"."""
     if how == "last":
-        return merged, last
+        return entries.select(latest_of_pairs(entries, repeat))
+    merged = entries.select(~repeat)
     starts = np.flatnonzero(~repeat)
 
     def total(array: np.ndarray) -> np.ndarray:
@@ -56,4 +66,4 @@ def merge_repeats(
     times = None if entries.times is None else np.fmax.reduceat(entries.times, starts)
     return SparseRows(
         merged.indptr, merged.indices, values, merged.n_columns, weights, times
-    ), last
+    )

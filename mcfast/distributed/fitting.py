@@ -16,6 +16,7 @@ from mcfast.distributed.parts import find_parts
 from mcfast.distributed.workers import connect
 from mcfast.io.options import FileOptions
 from mcfast.models.registry import DEFAULT_MODEL, as_model, model_class
+from mcfast.serving.sharing import count_users
 
 MODELS = ("Ensemble", "ALS", "ImplicitALS", "BayesianMF")
 _READING = (*ROLES, *FileOptions.__annotations__)
@@ -116,7 +117,8 @@ def fit_with_summary(
     with connect(client) as workers:
         sharded = load(workers, parts, rules)
         fitted = chosen.fit(sharded)
-    fitted.fitted = replace(fitted.fitted, ratings=None)
+        counts = count_users(fitted.fitted)
+    fitted.fitted = replace(fitted.fitted, ratings=None, item_counts=counts)
     return fitted, sharded
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
@@ -18,6 +19,7 @@ from mcfast.data.inputs import as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.evaluation.metrics import evaluate
 from mcfast.models.side_features import FeatureModel
+from mcfast.serving.leaks import is_interleaved
 from mcfast.serving.ranking import DEFAULT_LENGTH
 
 ERRORS = ("rmse", "mae")  # lower is better; of all other measures, higher is
@@ -88,9 +90,11 @@ class Contest:
                 "and by="
             )
         if test is not None:
-            splits = [
-                (ratings, as_ratings(test, kind=ratings.kind if of_counts else None))
-            ]
+            test = as_ratings(test, kind=ratings.kind if of_counts else None)
+            if is_interleaved(ratings, test):
+                # As after a random `split`, the lists then leave time out.
+                ratings = ratings._thinned(np.ones(len(ratings), bool))
+            splits = [(ratings, test)]
         elif folds is not None:
             splits = list(ratings.folds(folds, random_state))
         else:

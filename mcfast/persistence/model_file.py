@@ -23,7 +23,7 @@ from mcfast.data.kinds import KINDS
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.persistence.archive import read_archive, write_archive
-from mcfast.persistence.migrations import from_format_1
+from mcfast.persistence.migrations import migrated
 from mcfast.persistence.schemas import (
     SchemaError,
     events_from_tree,
@@ -34,7 +34,7 @@ from mcfast.persistence.schemas import (
 from mcfast.scoring.scorer import Scorer
 from mcfast.serving.fitted import Fitted
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # What NumPy, zipfile and the code below raise on bytes that are not what they should
 # be.
 _DAMAGE = (
@@ -61,6 +61,7 @@ _PARTS = {
     "tuning": dict[str, Any],
     "features": dict[str, Any],
     "refit_after": Annotated[Any, number(0, integer=True, also=[None])],
+    "item_counts": Annotated[np.ndarray, "index: items"] | None,
 }
 M = TypeVar("M")
 
@@ -72,15 +73,20 @@ def write_model(
     tree = {"format": FORMAT_VERSION, "model": description} | {
         name: to_tree(getattr(fitted, name)) for name in _PARTS
     }
-    for name, index in (("users", fitted.user_index), ("items", fitted.item_index)):
-        tree[name] = {"ids": index.labels, "positional": index.positional}
-    write_archive(
-        path,
-        tree
-        | {
-            "ratings": None if fitted.ratings is None else _ratings_tree(fitted.ratings)
-        },
-    )
+    tree |= _ids_tree(fitted)
+    tree["ratings"] = None if fitted.ratings is None else _ratings_tree(fitted.ratings)
+    tree["cancelled"] = None
+    if (cancelled := fitted.cancelled) is not None:
+        tree["cancelled"] = _ids_tree(cancelled) | {"ratings": _ratings_tree(cancelled)}
+    write_archive(path, tree)
+
+
+def _ids_tree(owner: Fitted | Ratings) -> dict[str, Any]:
+    indexes = {"users": owner.user_index, "items": owner.item_index}
+    return {
+        name: {"ids": index.labels, "positional": index.positional}
+        for name, index in indexes.items()
+    }
 
 
 def _ratings_tree(ratings: Ratings) -> dict[str, Any]:
@@ -112,9 +118,7 @@ def read_model(
             f"{FORMAT_VERSION}; upgrade mcfast"
         )
         require(tree["format"] <= FORMAT_VERSION, newer)
-        return construct(tree["model"]), _fitted(
-            from_format_1(tree) if tree["format"] == 1 else tree
-        )
+        return construct(tree["model"]), _fitted(migrated(tree))
     except SchemaError as refusal:
         raise ValueError(f"cannot load {os.fspath(path)}: {refusal}") from None
     except (*_DAMAGE, OSError) as error:
@@ -126,34 +130,44 @@ def read_model(
         ) from error
 
 
-def _fitted(tree: dict[str, Any]) -> Fitted:
-    users, items, ratings = (
-        _index(**tree["users"]),
-        _index(**tree["items"]),
-        tree["ratings"],
+def _ratings(
+    tree: dict[str, Any], users: IdIndex, items: IdIndex, path: str
+) -> Ratings:
+    entries = from_tree(SparseRows, tree, {}, path)
+    require(
+        entries.shape == (len(users), len(items)) and tree["kind"] in KINDS,
+        f"its {path} disagree",
     )
+    scale = from_tree(_Scale, tree["scale"], {}, f"{path}/scale")
+    events = None
+    if "events" in tree:
+        events = events_from_tree(tree["events"], entries, f"{path}/events")
+    return Ratings.from_parts(users, items, entries, tree["kind"], scale, events=events)
+
+
+def _fitted(tree: dict[str, Any]) -> Fitted:
+    users = _index(**tree["users"])
+    items = _index(**tree["items"])
     require(len(items), "it has no items")
-    if ratings is not None:
-        entries = from_tree(SparseRows, ratings, {}, "/ratings")
-        require(
-            entries.shape == (len(users), len(items)) and ratings["kind"] in KINDS,
-            "its /ratings disagree",
-        )
-        scale = from_tree(_Scale, ratings["scale"], {}, "/ratings/scale")
-        events = (
-            events_from_tree(ratings["events"], entries, "/ratings/events")
-            if "events" in ratings
-            else None
-        )
-        ratings = Ratings.from_parts(
-            users, items, entries, ratings["kind"], scale, events=events
-        )
+    ratings = None
+    if tree["ratings"] is not None:
+        ratings = _ratings(tree["ratings"], users, items, "/ratings")
+    cancelled = None
+    if (own := tree["cancelled"]) is not None:
+        indexes = _index(**own["users"]), _index(**own["items"])
+        cancelled = _ratings(own["ratings"], *indexes, "/cancelled")
     sizes = {"users": len(users), "items": len(items)}
     parts = {
         name: from_tree(hint, tree[name], sizes, f"/{name}")
         for name, hint in _PARTS.items()
     }
-    fitted = Fitted(user_index=users, item_index=items, ratings=ratings, **parts)
+    fitted = Fitted(
+        user_index=users,
+        item_index=items,
+        ratings=ratings,
+        cancelled=cancelled,
+        **parts,
+    )
     for side, encoding in fitted.attribute("encodings_", {}).items():
         weights = encoding.get("word_weights", np.empty(0))
         n_words = sum(len(words) for _, words in encoding.get("texts", ()))

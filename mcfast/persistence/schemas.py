@@ -7,7 +7,7 @@ where it first appears, and `a|b` is either. Numbers must be finite, unless the 
 follows "bounds:"; after "index:" they are integers from 0 up, and after "index<n:" also
 below n. Anything but an array is annotated with a `Rule`, as for a parameter. Records,
 lists, dictionaries and `| None` nest freely. Each member of a list or dictionary has
-sizes of its own, and so has a scorer in a list.
+sizes of its own, and so has a `Saved` record in a list.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ import numpy as np
 
 from mcfast.data.sparse import SparseRows, indptr_of
 from mcfast.scoring.factors import Factors
-from mcfast.scoring.scorer import Scorer
+from mcfast.scoring.saved import Saved
 
 Sizes = dict[str, int]
 _FLOATS = (np.float32, np.float64)
@@ -47,8 +47,8 @@ def to_tree(value: Any) -> Any:
     tree = {field.name: to_tree(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Factors):  # without the padding
         tree |= {"rows": value.factors, "unknown": value.unknown[: tree.pop("rank")]}
-    if isinstance(value, Scorer):
-        tree["type"] = {cls: name for name, cls in Scorer.types.items()}[type(value)]
+    if isinstance(value, Saved):
+        tree["type"] = {cls: name for name, cls in Saved.types.items()}[type(value)]
     return tree
 
 
@@ -67,7 +67,7 @@ def from_tree(hint: Any, tree: Any, sizes: Sizes, path: str) -> Any:
     if origin is list:
         inherited = (
             {side: sizes[side] for side in ("users", "items")}
-            if arguments[0] is Scorer
+            if isinstance(arguments[0], type) and issubclass(arguments[0], Saved)
             else sizes
         )
         return [
@@ -85,12 +85,12 @@ def from_tree(hint: Any, tree: Any, sizes: Sizes, path: str) -> Any:
 def _record(cls: Any, tree: dict[str, Any], sizes: Sizes, path: str) -> Any:
     if cls is SparseRows:
         return _entries(tree, path)
-    if issubclass(cls, Scorer):
+    if issubclass(cls, Saved):
         require(
-            issubclass(Scorer.types.get(tree["type"], object), cls),
+            issubclass(Saved.types.get(tree["type"], object), cls),
             f"its {path} is of an unknown type",
         )
-        cls = Scorer.types[tree["type"]]
+        cls = Saved.types[tree["type"]]
     values = _factors(tree, sizes, path) if issubclass(cls, Factors) else {}
     for field in (field for field in fields(cls) if field.name not in values):
         require(
@@ -103,7 +103,7 @@ def _record(cls: Any, tree: dict[str, Any], sizes: Sizes, path: str) -> Any:
         )
     record = cls(**values)
     require(
-        not isinstance(record, Scorer) or record.is_consistent(),
+        not isinstance(record, Saved) or record.is_consistent(),
         f"its {path} disagrees with itself",
     )
     return record

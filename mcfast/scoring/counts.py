@@ -32,13 +32,6 @@ def as_pattern(entries: SparseRows) -> SparseRows:
     return counts.with_values(np.ones_like(counts.values, np.float32))
 
 
-def rare_items(n_users: np.ndarray) -> np.ndarray:
-    """The mask of the items whose users are too few to hide among: of two, each could
-    subtract their own history.
-    """
-    return np.rint(n_users) < 3
-
-
 def user_shares(pattern: SparseRows) -> np.ndarray:
     """Each item's share of the users who have any."""
     return (pattern.column_counts / max(np.count_nonzero(pattern.counts), 1)).astype(

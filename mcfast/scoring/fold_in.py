@@ -17,6 +17,7 @@ from mcfast.data.sparse import SparseRows
 from mcfast.errors import DivergenceError
 from mcfast.scoring.factors import Factors
 from mcfast.scoring.low_rank import LowRank
+from mcfast.scoring.protocols import NO_CONTRIBUTIONS, Describable
 from mcfast.scoring.scorer import Update, Users
 
 # What a row's features or times told the fit counts for about this many ratings more
@@ -107,7 +108,7 @@ class FactorScorer(LowRank):
         line in the values.
         """
         if not self.is_linear:
-            return super().contributions(user, item, n_jobs)
+            raise ValueError(NO_CONTRIBUTIONS)
         history, n = user.histories, len(user.histories)
         distances = history.values - self.score(
             np.full(n, -1, np.int32), history.indices, 1
@@ -188,7 +189,9 @@ class FactorScorer(LowRank):
         )
         if not len(unrated):
             return self
-        larger = cast(Self, self.with_described(side, features[unrated]))
+        larger = cast(
+            Self, cast(Describable, self).with_described(side, features[unrated])
+        )
         order = np.arange(len(self.side(side)))
         order[positions[unrated]] = len(order) + np.arange(len(unrated))
         rows: dict[str, Any] = {f"{side}s": larger.side(side).take(order)}

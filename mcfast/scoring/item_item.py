@@ -11,13 +11,14 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from mcfast._kernels import single_threaded_blas
+from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import NoRatingsError
 from mcfast.linalg.operators import Scaled, SparsePlusLowRank
 from mcfast.linalg.products import as_padded, multiply
 from mcfast.linalg.svd import randomized_svd
 from mcfast.scoring.cosines import CosineIndex
-from mcfast.scoring.counts import as_pattern, rare_items
+from mcfast.scoring.counts import as_pattern
 from mcfast.scoring.scorer import (
     Filter,
     Lists,
@@ -27,6 +28,7 @@ from mcfast.scoring.scorer import (
     largest,
     row_groups,
 )
+from mcfast.scoring.sharing import required, shared_links
 
 _EMBEDDING_RANK = 64
 # Of picking one weight, in weights of a whole row that are added as vectors.
@@ -40,8 +42,18 @@ class PatternScorer(Scorer):
 
     popularity: np.ndarray
 
-    def to_share(self, n_users: int) -> Self:
-        return self.unlinked(rare_items(self.popularity * n_users))
+    def without_ratings(self) -> Self:
+        return self
+
+    def without_users(self) -> Self:
+        return self
+
+    def restricted(self, items: np.ndarray, train: Ratings | None) -> Self:
+        return self.among(items, required(train).by_user)
+
+    def among(self, items: np.ndarray, counts: SparseRows) -> Self:
+        """A copy with only these items, and the links that enough users share."""
+        raise NotImplementedError
 
     @cached_property
     def _embeddings(self) -> dict[str, CosineIndex | None]:
@@ -74,8 +86,11 @@ class ItemItem(PatternScorer):
         vars(self).update(state)
         self.__post_init__()
 
-    def unlinked(self, is_rare: np.ndarray) -> Self:
-        return replace(self, weights=self.weights * ~(is_rare[:, None] | is_rare))
+    def among(self, items: np.ndarray, counts: SparseRows) -> Self:
+        weights = self.weights[np.ix_(items, items)]
+        for block, is_shared in shared_links(counts, items):
+            weights[block] *= is_shared
+        return replace(self, weights=weights, popularity=self.popularity[items])
 
     @property
     def item_weights_(self) -> np.ndarray:
@@ -120,20 +135,12 @@ class ItemItem(PatternScorer):
             items, as_pattern(user.histories).indices
         )
 
-    def similar(
-        self,
-        side: str,
-        asked: np.ndarray,
-        n: int,
-        skip: Filter,
-        train: SparseRows | None,
-        n_jobs: int | None,
+    def similar_items(
+        self, asked: np.ndarray, n: int, skip: Filter, n_jobs: int | None
     ) -> Lists:
         """Two items' likeness is the geometric mean of their weights for each other:
         their partial correlation.
         """
-        if side == "user":
-            return super().similar(side, asked, n, skip, train, n_jobs)
         items, scores, weights = (
             np.empty((len(asked), n), np.int32),
             np.empty((len(asked), n)),

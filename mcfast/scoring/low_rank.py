@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from mcfast._kernels import pairs, threads
 from mcfast._parameters import Number
+from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.scoring.catalogue import Catalogue
 from mcfast.scoring.chosen import chosen_dots
@@ -215,6 +216,9 @@ class LowRank(Scorer):
 
     def without_users(self) -> Self:
         return replace(self, users=self.users.take(np.empty(0, np.int32)))
+
+    def restricted(self, items: np.ndarray, train: Ratings | None) -> Self:
+        return replace(self, items=self.items.take(items))
 
     def is_finite(self) -> bool:
         return self.users.is_finite() and self.items.is_finite()

@@ -5,18 +5,17 @@ handled around it, once for all.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcfast.data.features import Matrix
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import NoRatingsError
 from mcfast.scoring.catalogue import check_list_size
-from mcfast.scoring.cosines import CosineIndex
+from mcfast.scoring.saved import Saved
 
 SIDES = ("user", "item")
 # (item positions, scores), with a row for each user and the best first. Position -1 is
@@ -66,6 +65,11 @@ class Users:
             self.are_new,
             self.events,
         )
+
+    def all_items(self) -> np.ndarray:
+        """Every item's position, in a row for each user."""
+        items = np.arange(self.n_items, dtype=np.int32)
+        return np.broadcast_to(items, (len(self), self.n_items))
 
     @property
     def has_histories(self) -> bool:
@@ -134,25 +138,13 @@ class Update:
 
 
 @dataclass(eq=False)
-class Scorer:
-    """A subclass is a dataclass that implements `score_items`; the rest has defaults
-    that it may improve on.
+class Scorer(Saved):
+    """A subclass is a dataclass that implements `score_items`.
 
-    Its fields are all that the model knows, and never change once it is fitted. Those
-    whose names end in an underscore are the model's attributes. Their annotations tell
-    `load` what to check: see `persistence/schemas.py`.
+    The other ways of scoring have defaults, which it may improve on. protocols.py has
+    what else it may offer. Its fields whose names end in an underscore are the model's
+    attributes.
     """
-
-    # By the name that stands for them in a file.
-    types: ClassVar[dict[str, type[Scorer]]] = {}
-
-    def __init_subclass__(cls, saved_as: str | None = None) -> None:
-        if saved_as:
-            Scorer.types[saved_as] = cls
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Without what is cached.
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def score_items(self, users: Users, n_jobs: int | None) -> np.ndarray:
         """A new array of every item's unclipped score, with a row for each user."""
@@ -203,90 +195,12 @@ class Scorer:
             )
         return items, scores
 
-    def embedding(self, side: str, train: SparseRows | None) -> CosineIndex | None:
-        """Directions for the users or items whose cosines say how alike they are, or
-        None if there are none.
-        """
-        return None
-
-    def similar(
-        self,
-        side: str,
-        asked: np.ndarray,
-        n: int,
-        skip: Filter,
-        train: SparseRows | None,
-        n_jobs: int | None,
-    ) -> Lists:
-        """The `n` users or items most like each of `asked`."""
-        return require_embedding(self, side, train).nearest(asked, n, *skip, n_jobs)
-
-    def contributions(self, user: Users, item: int, n_jobs: int | None) -> np.ndarray:
-        """What each entry of one known user's history adds to an item's score."""
-        raise ValueError(
-            "this model's score is no sum over the user's history, so it has no parts"
-        )
-
-    def updated(self, update: Update, n_jobs: int | None) -> Scorer | None:
-        """A scorer that also knows the added ratings. None asks for the model to be
-        fitted again.
-        """
-        return None
-
-    def with_described(self, side: str, features: Matrix) -> Scorer:
-        """For a scorer with `encodings_`: a copy with more users or items, who have
-        these features and no ratings.
-        """
-        raise NotImplementedError
-
-    def redescribed(
-        self,
-        side: str,
-        positions: np.ndarray,
-        features: Matrix,
-        train: SparseRows,
-        n_jobs: int | None,
-    ) -> Scorer:
-        """For a scorer with `encodings_`: a copy in which the ids at these ascending
-        positions have these features.
-        """
-        raise NotImplementedError
-
-    def without_ratings(self) -> Self:
-        """A copy with nothing about a user beyond what prediction needs."""
-        return self
-
-    def without_users(self) -> Self:
-        """A copy of `without_ratings()` that knows no user at all, and still scores new
-        ones.
-        """
-        return self
-
-    def to_share(self, n_users: int) -> Self:
-        """`without_users()`, for a scorer that needs their former number to tell which
-        items are rare.
-        """
-        return self.without_users()
-
-    def unlinked(self, is_rare: np.ndarray) -> Self:
-        """A copy with no item-item weights from or to these items, whose neighbours
-        would spell out a history.
-        """
-        return self
-
-    @property
-    def for_lists(self) -> Scorer:
-        """What orders lists, where that is not the predicted value. A list's scores and
-        explanations are its.
-        """
-        return self
-
     @property
     def uses_time(self) -> bool:
         return False
 
     @property
-    def attribute_sources(self) -> tuple[Scorer, ...]:
+    def attribute_sources(self) -> tuple[Any, ...]:
         """Where the model's attributes are looked up, in order. A scorer that wraps
         another may add that.
         """
@@ -294,18 +208,6 @@ class Scorer:
 
     def is_finite(self) -> bool:
         return True
-
-    def is_consistent(self) -> bool:
-        """What `load` must check beyond the annotations."""
-        return True
-
-
-def require_embedding(
-    scorer: Scorer, side: str, train: SparseRows | None
-) -> CosineIndex:
-    if (embedding := scorer.embedding(side, train)) is None:
-        raise ValueError(f"this model has no factors that tell one {side} from another")
-    return embedding
 
 
 def blocks(n_users: int, scores_a_user: int) -> list[slice]:

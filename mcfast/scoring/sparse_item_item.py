@@ -14,14 +14,10 @@ from mcfast.scoring.catalogue import check_list_size
 from mcfast.scoring.counts import as_pattern
 from mcfast.scoring.item_item import PatternScorer
 from mcfast.scoring.scorer import Filter, Lists, Users
+from mcfast.scoring.sharing import shared_links, submatrix
 
 if TYPE_CHECKING:
     import scipy.sparse
-
-
-def without_links(weights: SparseRows, items: np.ndarray) -> SparseRows:
-    """Without the rows and columns that this mask marks."""
-    return weights.select(~(items[weights.rows()] | items[weights.indices]))
 
 
 @dataclass(eq=False)
@@ -37,8 +33,15 @@ class SparseItemItem(PatternScorer):
     def is_consistent(self) -> bool:
         return self.weights.shape == 2 * self.popularity.shape
 
-    def unlinked(self, is_rare: np.ndarray) -> Self:
-        return replace(self, weights=without_links(self.weights, is_rare))
+    def among(self, items: np.ndarray, counts: SparseRows) -> Self:
+        weights = submatrix(self.weights, items)
+        rows = weights.rows()
+        keep = np.empty(len(weights), bool)
+        for block, is_shared in shared_links(counts, items):
+            own = slice(*rows.searchsorted([block.start, block.stop]))
+            keep[own] = is_shared[rows[own] - block.start, weights.indices[own]]
+        popularity = self.popularity[items]
+        return replace(self, weights=weights.select(keep), popularity=popularity)
 
     @property
     def item_weights_(self) -> scipy.sparse.csr_array:
@@ -90,18 +93,10 @@ class SparseItemItem(PatternScorer):
             picking(sources, self.weights.n_rows), self.weights, target, n_jobs=1
         ).ravel()
 
-    def similar(
-        self,
-        side: str,
-        asked: np.ndarray,
-        n: int,
-        skip: Filter,
-        train: SparseRows | None,
-        n_jobs: int | None,
+    def similar_items(
+        self, asked: np.ndarray, n: int, skip: Filter, n_jobs: int | None
     ) -> Lists:
         """An item's likeness to another is the weight that it gives the other."""
-        if side == "user":
-            return super().similar(side, asked, n, skip, train, n_jobs)
         check_list_size(len(asked), n)
         items, scores = self._search(
             picking(asked, self.weights.n_rows), n, skip, np.empty(0, np.int32), n_jobs

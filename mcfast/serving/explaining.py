@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mcfast.data.cells import as_column
+from mcfast.scoring.protocols import NO_CONTRIBUTIONS, Explainable
 from mcfast.serving.fitted import Fitted
 
 
@@ -21,11 +22,14 @@ def explain(fitted: Fitted, user: Any, item: Any) -> pd.DataFrame:
         fitted.positions("item", items, "raise"),
     )
     fitted.training_ratings("explain needs")
-    scorer, history, n_jobs = fitted.scorer.for_lists, users.histories, fitted.n_jobs
-    parts = np.asarray(
-        scorer.contributions(users, int(items[0]), n_jobs) if len(history) else [],
-        np.float64,
-    )
+    scorer = fitted.scorer
+    history = users.histories
+    n_jobs = fitted.n_jobs
+    parts = np.empty(0)
+    if len(history):
+        if not isinstance(scorer, Explainable):
+            raise ValueError(NO_CONTRIBUTIONS)
+        parts = scorer.contributions(users, int(items[0]), n_jobs).astype(np.float64)
     order = np.argsort(-np.abs(parts), kind="stable")
     return pd.DataFrame(
         {

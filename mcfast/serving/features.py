@@ -9,6 +9,7 @@ import pandas as pd
 from mcfast.data.cells import as_column
 from mcfast.data.features import Encoding, Features, names_its_rows
 from mcfast.data.ids import IdIndex
+from mcfast.scoring.protocols import Describable
 from mcfast.serving.fitted import Fitted
 
 
@@ -41,6 +42,7 @@ def with_described(fitted: Fitted, side: str, given: Any, asked: Any) -> Fitted:
     if not len(new):
         return fitted
     ids = table.ids[new]
+    assert isinstance(fitted.scorer, Describable)
     scorer = fitted.scorer.with_described(side, table.take(new).encode(encoding, ids))
     larger = IdIndex(pd.Index(index.labels).append(pd.Index(ids)).to_numpy())
     users, items = (

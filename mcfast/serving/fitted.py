@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,22 @@ class Fitted:
     features: dict[str, Matrix] = field(default_factory=dict)
     # This many more ratings; None where the fit had input that was not kept.
     refit_after: int | None = None
+    # Each item's number of users, where the ratings were not kept.
+    item_counts: np.ndarray | None = None
+    # The timed events of pairs whose purchases all went back. An update may need them.
+    cancelled: Ratings | None = None
     n_jobs: int | None = -1
+
+    @property
+    def predictor(self) -> Scorer:
+        """What predicts values. It is the `scorer`, unless that only orders lists."""
+        return getattr(self.scorer, "predictor", None) or self.scorer
+
+    @property
+    def lists_follow_time(self) -> bool:
+        """Whether the lists are of what comes next. A predicted rating's are not."""
+        ranks_only = self.input_kind == "counts" or self.predictor is not self.scorer
+        return ranks_only and self.scorer.uses_time
 
     @property
     def user_ids_(self) -> np.ndarray:
@@ -115,22 +130,4 @@ class Fitted:
         events = None if self.ratings is None else self.ratings.events
         return Users(
             positions, self.entries, positions, len(self.item_index), events=events
-        )
-
-    def without_ratings(self) -> Fitted:
-        return replace(
-            self, scorer=self.scorer.without_ratings(), ratings=None, features={}
-        )
-
-    def without_users(self) -> Fitted:
-        bare, nobody = self.without_ratings(), IdIndex(self.user_ids_[:0].copy())
-        n_users = (
-            len(self.user_index)
-            if self.entries is None
-            else int(np.count_nonzero(self.entries.counts))
-        )
-        return (
-            replace(bare, scorer=bare.scorer.to_share(n_users), user_index=nobody)
-            if n_users
-            else bare
         )

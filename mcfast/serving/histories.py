@@ -104,11 +104,7 @@ def _from_table(
                 nobody, [{}] * single, fitted, of_counts, needs_values
             )
         table = table.assign(user=0) if single else table
-        if (
-            "item" in found
-            and "time" not in found
-            and fitted.scorer.for_lists.uses_time
-        ):
+        if "item" in found and "time" not in found and fitted.scorer.uses_time:
             table = table.assign(time=np.arange(len(table)))
     ratings = as_more_of("counts" if of_counts else "ratings", table)
     if needs_values and ratings.kind == "counts":
@@ -179,7 +175,7 @@ def _from_collections(
     indptr = np.cumsum([0, *(len(items) for items, _ in parts)], dtype=np.int64)
     times = None
     # A set has no order, so its items are one visit.
-    if fitted.scorer.for_lists.uses_time:
+    if fitted.scorer.uses_time:
         times = np.arange(len(ids)) * np.repeat(
             [float(not isinstance(it, set)) for it in histories], np.diff(indptr)
         )
@@ -196,5 +192,5 @@ def _from_collections(
         if not of_counts:
             item = fitted.item_index.labels[entries.indices[repeat]].tolist()[0]
             raise ValueError(f"item {item!r} is rated twice in one history")
-        entries, _ = merge_repeats(entries, repeat, "sum")
+        entries = merge_repeats(entries, repeat, "sum")
     return Histories(users, entries, unknown, events)

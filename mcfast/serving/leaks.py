@@ -1,4 +1,4 @@
-"""Catches a model that is about to be scored on what it was fitted to."""
+"""Catches a model that is about to be scored on its training data, or on its past."""
 
 import numpy as np
 
@@ -46,3 +46,33 @@ def refuse_training_pairs(
         f"{item!r}), so the score would mislead. Split before fitting, or pass "
         "allow_training_pairs=True"
     )
+
+
+def is_interleaved(train: Ratings, test: Ratings) -> bool:
+    """Whether the test's events lie among the training ones, as after a random split.
+
+    That is so if over a quarter come before their user's last training event. After a
+    split by time none do.
+    """
+    events = train.by_user
+    tested = test.by_user
+    if events.times is None or tested.times is None:
+        return False
+    active = events.counts > 0
+    # The last place is for users with no training event.
+    last_times = np.full(events.n_rows + 1, np.nan)
+    last_times[:-1][active] = np.fmax.reduceat(events.times, events.indptr[:-1][active])
+    users = train.user_index.look_up(test.user_ids, "user").repeat(tested.counts)
+    return bool(np.mean(tested.times < last_times[users]) > 0.25)
+
+
+def refuse_test_of_the_past(fitted: Fitted, test: Ratings) -> None:
+    """Lists of what comes next cannot be judged by earlier events."""
+    if fitted.ratings is None or not fitted.lists_follow_time:
+        return
+    if is_interleaved(fitted.ratings, test):
+        raise ValueError(
+            "these test events lie among the training events in time, as after a "
+            "random split, and this model lists what comes next, so the score would "
+            "mislead. Split by time instead, or read the training data with time=False"
+        )

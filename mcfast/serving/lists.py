@@ -16,6 +16,7 @@ from mcfast.data.ids import IdIndex
 from mcfast.data.merging import combined
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import UnknownIdWarning
+from mcfast.scoring.protocols import ItemLinked, require_embedding
 from mcfast.scoring.scorer import Filter, Lists, Users
 from mcfast.serving.candidates import is_for_each_user, rows_for, users_and_items
 from mcfast.serving.fitted import Fitted
@@ -115,9 +116,12 @@ def similar(
         each[:-1].astype(np.int32),
         _without(fitted, side, _allowed(fitted, side, among), exclude),
     )
-    found = fitted.scorer.similar(
-        side, positions, min(n, len(labels)), skip, fitted.entries, fitted.n_jobs
-    )
+    n = min(n, len(labels))
+    if side == "item" and isinstance(fitted.scorer, ItemLinked):
+        found = fitted.scorer.similar_items(positions, n, skip, fitted.n_jobs)
+    else:
+        embedding = require_embedding(fitted.scorer, side, fitted.entries)
+        found = embedding.nearest(positions, n, *skip, fitted.n_jobs)
     return list_frame({"similar_to": ids}, side, labels, *found)
 
 
@@ -154,11 +158,10 @@ def _user_lists(
 
 def user_frame(fitted: Fitted, ids: Any, users: Users, lists: Lists) -> pd.DataFrame:
     """Where lists have a score of their own, the predicted rating stands beside it."""
-    scorer, ratings = fitted.scorer, None
-    if scorer.for_lists is not scorer:
-        ratings = scorer.score_chosen(users, lists[0], fitted.n_jobs).clip(
-            *fitted.scale_ or (-np.inf, np.inf)
-        )
+    ratings = None
+    if fitted.predictor is not fitted.scorer:
+        ratings = fitted.predictor.score_chosen(users, lists[0], fitted.n_jobs)
+        ratings = ratings.clip(*fitted.scale_ or (-np.inf, np.inf))
     return list_frame(
         {} if ids is None else {"user": ids}, "item", fitted.item_ids_, *lists, ratings
     )

@@ -31,7 +31,7 @@ def read_pairs(
     fitted: Fitted, users: Any, items: Any, times: Any, unknown: str
 ) -> Pairs:
     """From the arguments of `Model.predict`."""
-    uses_time = fitted.scorer.uses_time
+    uses_time = fitted.predictor.uses_time
     if items is None and isinstance(users, Ratings):
         columns = [
             users.in_given_order(positions)
@@ -78,7 +78,7 @@ def _entry_positions(
 
 
 def predict(fitted: Fitted, pairs: Pairs, unknown: str) -> np.ndarray:
-    scores = fitted.scorer.score_pairs(
+    scores = fitted.predictor.score_pairs(
         fitted.users(pairs.users), pairs.items, pairs.times, fitted.n_jobs
     )
     if unknown == "nan":
@@ -94,7 +94,9 @@ def predict_rows(fitted: Fitted, users: Users) -> np.ndarray:
     )
     return _clipped(
         fitted,
-        fitted.scorer.score_items(users, fitted.n_jobs).astype(np.float64, copy=False),
+        fitted.predictor.score_items(users, fitted.n_jobs).astype(
+            np.float64, copy=False
+        ),
     )
 
 

@@ -12,6 +12,7 @@ from mcfast.data.sparse import SparseRows
 from mcfast.linalg.sparse_products import holds
 from mcfast.scoring.scorer import Filter, Scorer, Users
 from mcfast.serving.fitted import Fitted
+from mcfast.serving.leaks import refuse_test_of_the_past
 from mcfast.serving.prediction import pairs_to_score
 from mcfast.serving.variety import Variety, best_items, variety_measures
 from mcfast.solvers.holdout import Measure
@@ -93,6 +94,7 @@ def list_quality(
     item in `test`.
     """
     pairs_to_score(fitted, test, unknown)  # refuses what is mostly unknown
+    refuse_test_of_the_past(fitted, test)
     relevant = _relevant_entries(fitted, test, threshold)
     judged = np.flatnonzero(relevant.counts)
     relevant = relevant.take_rows(judged)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mcfast._kernels import layout
+from mcfast.data.blockwise import Sharded
 from mcfast.data.events import has_returns, n_in_common, pair_numbers
 from mcfast.data.features import Features, Matrix, with_rows
 from mcfast.data.ids import IdIndex
@@ -20,6 +21,8 @@ from mcfast.data.ratings import Ratings
 from mcfast.data.row_checks import check_new_values, counted_values
 from mcfast.data.sparse import SparseRows
 from mcfast.data.splits import describe_time
+from mcfast.data.timeline import present
+from mcfast.scoring.protocols import Describable, Updatable
 from mcfast.scoring.scorer import Update
 from mcfast.serving.features import encoding_of
 from mcfast.serving.fitted import Fitted
@@ -33,33 +36,58 @@ REFIT_SHARE = 0.5
 
 def read_update(
     fitted: Fitted, X: Any, y: Any, options: dict[str, Any]
-) -> Update | None:
-    """From the arguments of `Model.update`. None if there is nothing to add."""
+) -> tuple[Update | None, Ratings | None]:
+    """Read the arguments of `Model.update`.
+
+    It returns the update, or None if there is nothing to add, and what
+    `Fitted.cancelled` is after it.
+    """
     old = fitted.training_ratings("update needs")
+    cancelled = fitted.cancelled
     if options and isinstance(X, Ratings):
         raise ValueError(
             f"{', '.join(options)} must be given when the Ratings are built"
         )
     if (len(X) if isinstance(X, list) else getattr(X, "shape", (1,))[0]) == 0:
-        return None
+        return None, cancelled
     new = as_more_of(old.kind, X, y, **options)
     _check_news(new, old, fitted)
-    # A count of zero is no interaction.
-    drops_zeros = fitted.input_kind == "counts" and old.kind == "counts"
-    if drops_zeros and not new.by_user.values.all():
-        if not (
-            matters := (new.by_user.values != 0) | _returns_of_known_pairs(new, old)
-        ).any():
-            return None
-        new = new.select(matters)
     if old.kind == "counts" and old.by_user.times is not None:
         latest = np.fmax.reduce(old.events.times, initial=-np.inf)  # type: ignore[arg-type]
         _refuse_second_copy(new, old, latest)
-        new = _stamped(new, latest) if np.isfinite(latest) else new
+        if np.isfinite(latest):
+            # One wrong clock must not date all later events.
+            new = _stamped(new, present(old.events))
+    if fitted.input_kind != "counts" or old.kind != "counts":
+        return _update(old, *merged(old, new)), cancelled
+
+    # A count of zero is no interaction. But the events behind it are kept aside, since
+    # a purchase may yet arrive that a return among them undoes.
+    if cancelled is not None:
+        new, _ = merged(cancelled, new)
+    matters = (new.by_user.values != 0) | _returns_of_known_pairs(new, old)
+    cancelled = None
+    if not matters.all():
+        cancelled = cancelled_pairs(new.select(~matters))
+        if not matters.any():
+            return None, cancelled
+        new = new.select(matters)
     ratings, added = merged(old, new)
-    if drops_zeros and has_returns(new.events):
+    if has_returns(new.events) or has_returns(old.events):
+        if (more := cancelled_pairs(ratings)) is not None:
+            cancelled = more if cancelled is None else merged(cancelled, more)[0]
         ratings = ratings.select(ratings.by_user.values != 0, keep_ids=True)
-    return _update(old, ratings, added)
+    return _update(old, ratings, added), cancelled
+
+
+def cancelled_pairs(counts: Ratings) -> Ratings | None:
+    """The pairs whose purchases all went back, with their timed events, if any."""
+    events = counts.events
+    if events.times is None or isinstance(events, Sharded) or not has_returns(events):
+        return None
+    has_return = np.bincount(pair_numbers(events), events.values < 0) > 0
+    is_cancelled = has_return & (counts.by_user.values == 0)
+    return counts.select(is_cancelled) if is_cancelled.any() else None
 
 
 def _update(old: Ratings, ratings: Ratings, added: SparseRows) -> Update:
@@ -149,9 +177,10 @@ def updated(fitted: Fitted, update: Update) -> Fitted | None:
     left = (
         None if fitted.refit_after is None else fitted.refit_after - len(update.added)
     )
-    if (left is not None and left < 0) or (
-        scorer := fitted.scorer.updated(update, fitted.n_jobs)
-    ) is None:
+    if (left is not None and left < 0) or not isinstance(fitted.scorer, Updatable):
+        return None
+    scorer = fitted.scorer.updated(update, fitted.n_jobs)
+    if scorer is None:
         return None
     ratings, scale, values = update.after, fitted.scale_, update.added.values
     if (
@@ -200,6 +229,7 @@ def with_features(
         features[side] = with_rows(features[side], positions, rows)
     if (larger := fitted if ratings is old else updated(fitted, update)) is None:
         return refit(ratings, features)
+    assert isinstance(larger.scorer, Describable)
     scorer = larger.scorer.redescribed(
         side, positions, rows, ratings.by_user, fitted.n_jobs
     )

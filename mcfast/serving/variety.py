@@ -11,7 +11,8 @@ from mcfast._kernels import threads, topn
 from mcfast._kernels.padding import padded_zeros
 from mcfast.data.sparse import SparseRows
 from mcfast.scoring.catalogue import check_list_size
-from mcfast.scoring.scorer import Filter, Lists, Users, blocks, require_embedding
+from mcfast.scoring.protocols import embedding_of, require_embedding
+from mcfast.scoring.scorer import Filter, Lists, Users, blocks
 from mcfast.serving.candidates import best_among
 from mcfast.serving.fitted import Fitted
 
@@ -47,7 +48,7 @@ def best_items(
     has each user's candidates.
     """
     scorer, most = (
-        fitted.scorer.for_lists,
+        fitted.scorer,
         users.n_items if among is None else int(among.counts.max(initial=1)),
     )
     n = min(n, most)
@@ -158,7 +159,7 @@ def variety_measures(fitted: Fitted, lists: np.ndarray) -> dict[str, float]:
     present, measures = lists >= 0, {}
     lengths = present.sum(axis=1)
     if lengths.max() > 1 and (
-        embedding := fitted.scorer.embedding("item", fitted.entries)
+        embedding := embedding_of(fitted.scorer, "item", fitted.entries)
     ):
         # The cosines of all pairs add up to |sum of the directions|^2, less each
         # direction's own.

@@ -13,6 +13,7 @@ from mcfast.data.sparse import SparseRows
 from mcfast.models.registry import as_model
 from mcfast.scoring.scorer import Users
 from mcfast.serving.prediction import predict_rows
+from mcfast.serving.sharing import without_users
 from mcfast.tables.estimates import Estimate, HeldOut
 from mcfast.tables.limits import widened_range
 from mcfast.tables.rows.design import Design, Layout
@@ -96,7 +97,7 @@ class NamedModel:
 
     def forget_rows(self) -> None:
         """Keep only what new rows need."""
-        self.model.fitted = self.model.fitted.without_users()
+        self.model.fitted = without_users(self.model.fitted)
 
     def predict(self, values: np.ndarray) -> Estimate:
         """New rows filled, without variances."""

@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 
 from mcfast._kernels import distinct, ranker, shortlist
 from mcfast._kernels.padding import padded
-from mcfast.models.ensemble.ranker import HIDDEN, Examples, Ranker
+from mcfast.models.default.ranker import HIDDEN, Examples, Ranker
 from mcfast.scoring.chosen import chosen_dots
 
 
@@ -85,7 +85,7 @@ def test_a_ranker_learns_that_the_context_decides_which_signal_counts():
         np.eye(20, dtype=np.float32)[best],
     )
     plain = Ranker.linear(np.ones(2), 1)
-    learned = plain.learned(examples, np.arange(2000), 300, 0, 1)
+    learned = plain.trained(examples.of_users(np.arange(2000)), 300, 0, 1)
     before, after = (
         np.mean(it.score(signals, context, 1).argmax(axis=1)[2000:] == best[2000:])
         for it in (plain, learned)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from all_models import FOR_COUNTS
 from numpy.testing import assert_array_equal
 from samples import stars
 from saved.specimens import N_USERS, NAMES, specimen
@@ -198,18 +199,17 @@ def test_a_file_without_users_holds_none_and_serves_new_ones(name, tmp_path):
         assert N_USERS not in array.shape and "u07" not in array.ravel().tolist()
     shared = mcfast.load(tmp_path / "model")
     assert len(shared.user_ids_) == len(shared.recommend(exclude_seen=False)) == 0
-    assert shared.predict("u07", 100) == pytest.approx(model.predict("nobody", 100))
-    # A rare item has lost its links.
-    if name in ("EASE", "ItemKNN", "SLIM") or name.startswith("Ensemble-counts"):
-        assert_array_equal(
-            shared.recommend_for(history, n=3)["item"],
-            model.recommend_for(history, n=3)["item"],
-        )
+    if "counts" in name or name.partition("-")[0] in FOR_COUNTS:
+        # In so little data, rare items and links are many, and they are gone.
+        n_users = model.fitted.entries.column_counts
+        assert set(model.item_ids_[n_users >= 5]) <= set(shared.item_ids_)
+        assert len(shared.recommend_for(history, n=3, unknown="ignore")) == 3
         return
+    assert shared.predict("u07", 100) == pytest.approx(model.predict("nobody", 100))
     pd.testing.assert_frame_equal(
         shared.recommend_for(history), model.recommend_for(history), atol=1e-6
     )
-    if name not in ("Baseline", "Popular"):
+    if name != "Baseline":
         pd.testing.assert_frame_equal(
             shared.similar_items(100), model.similar_items(100)
         )
@@ -218,37 +218,3 @@ def test_a_file_without_users_holds_none_and_serves_new_ones(name, tmp_path):
 def test_a_file_without_ratings_does_not_point_to_what_a_user_rated(tmp_path):
     mcfast.BayesianMF().fit(stars()).save(tmp_path / "model", keep_ratings=False)
     assert not read_archive(tmp_path / "model")["scorer"]["users"]["pattern"].any()
-
-
-@pytest.mark.parametrize("name", ["Ensemble", "EASE", "ItemKNN", "SLIM"])
-def test_a_file_without_users_does_not_link_a_rare_item_to_its_user_s_others(
-    name, tmp_path
-):
-    users, steps = np.divmod(np.arange(8 * 300), 8)
-    items = (users + steps) % 50
-    items[0] = 99  # which user 0 alone has, and which comes last among the ids
-    model = mcfast.fit(mcfast.Ratings(users, items, time=steps), name)
-    model.save(tmp_path / "model", keep_users=False)
-
-    def links(model):
-        scorer = model.fitted.scorer
-        holders = [
-            getattr(part, "base", part) for part in getattr(scorer, "parts", [scorer])
-        ]
-        matrices = [
-            vars(it)[key]
-            for it in holders
-            for key in ("weights", "following", "near")
-            if key in vars(it)
-        ]
-        dense = [
-            each if isinstance(each, np.ndarray) else each.to_scipy().toarray()
-            for each in matrices
-        ]
-        return sum(np.abs(each) + np.abs(each.T) for each in dense)
-
-    before, after = links(model), links(mcfast.load(tmp_path / "model"))
-    assert before[-1].any() and not after[-1].any()
-    assert_array_equal(after[:-1, :-1], before[:-1, :-1])
-    mcfast.load(tmp_path / "model").save(tmp_path / "again", keep_users=False)
-    assert_array_equal(links(mcfast.load(tmp_path / "again")), after)

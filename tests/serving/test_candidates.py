@@ -55,7 +55,7 @@ def test_own_candidates_give_what_one_call_for_each_user_gives(
         )
         with monkeypatch.context() as patch:
             for cls in Scorer.types.values():  # the cost must follow the candidates
-                patch.setattr(cls, "score_items", None)
+                patch.setattr(cls, "score_items", None, raising=False)
             together = lists_of(whom(CANDIDATES), 40, items=CANDIDATES, **options)
         assert_array_equal(together[["user", "rank"]], alone[["user", "rank"]])
         assert_allclose(together.score, alone.score, rtol=1e-3, atol=1e-5)

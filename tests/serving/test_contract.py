@@ -25,6 +25,7 @@ from samples import count_triples, star_triples
 import mcfast
 from mcfast import Ratings
 from mcfast.errors import UnknownIdWarning
+from mcfast.scoring.protocols import Updatable
 
 WITHOUT_LIKENESS = ["Baseline", "Popular"]
 with_likeness = pytest.mark.parametrize(
@@ -166,14 +167,18 @@ def test_a_new_value_replaces_the_old_and_counts_add(name):
 def test_a_failed_update_changes_nothing(name, monkeypatch):
     model, late = fitted(name), data(name)[1]
     state, before = model.fitted, model.to_dense()
-    scorer_type = type(state.scorer)
-    updated = scorer_type.updated
+    # A scorer that cannot update itself is fitted again.
+    can_update = isinstance(state.scorer, Updatable)
+    owner, method = (
+        (type(state.scorer), "updated") if can_update else (type(model), "_solve")
+    )
+    work = getattr(owner, method)
 
-    def interrupted(*args):
-        updated(*args)
+    def interrupted(*args, **options):
+        work(*args, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(scorer_type, "updated", interrupted)
+    monkeypatch.setattr(owner, method, interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.update(late)
     with pytest.raises(ValueError, match="these ids are numbers"):

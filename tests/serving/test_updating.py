@@ -255,3 +255,23 @@ def test_an_update_takes_features(name):
     with pytest.raises(ValueError, match="without user_features"):
         model.update(user_features=tastes)
     assert model.fitted is before
+
+
+def test_an_older_rating_never_replaces_a_newer_one():
+    rows = pd.DataFrame(
+        {"user": [1, 1, 2], "item": [5, 6, 5], "rating": [5, 2, 4], "time": 1.7e9}
+    )
+    older = rows[:1].assign(rating=1, time=1.6e9)
+    updated = mcfast.fit(rows, "Baseline").update(older).fitted.ratings
+    at_once = mcfast.Ratings.from_frame(pd.concat([rows, older]), duplicates="last")
+    for ratings in (updated, at_once):
+        assert ratings.by_user.values.tolist() == [5, 2, 4]
+
+
+def test_a_return_cancels_a_purchase_that_arrives_after_it():
+    base = pd.DataFrame({"user": [1, 2, 3], "item": [5, 6, 5], "quantity": [2, 1, 3]})
+    bought = pd.DataFrame({"user": [3], "item": [6], "quantity": [3]})
+    base, bought = base.assign(time=1.6e9), bought.assign(time=1.7e9)
+    returned = bought.assign(quantity=-3, time=1.8e9)
+    model = mcfast.fit(base).update(returned).update(bought)
+    assert model.recommend(3)["item"].tolist() == [6]

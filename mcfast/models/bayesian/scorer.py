@@ -30,6 +30,7 @@ from mcfast.scoring.low_rank import LowRank
 from mcfast.scoring.scorer import SIDES, Filter, Lists, Users
 
 _FOLD_IN_ROUNDS = 3
+_TIMED_FIELDS = ("serial", "typical", "spans", "slopes")
 
 
 @dataclass
@@ -63,9 +64,7 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
 
     def is_consistent(self) -> bool:
         timed = [
-            getattr(self.side(side), name)
-            for side in SIDES
-            for name in ("serial", "typical", "spans", "slopes")
+            getattr(self.side(side), name) for side in SIDES for name in _TIMED_FIELDS
         ]
         complete = all(
             (array is not None) == self.uses_time for array in timed
@@ -314,15 +313,21 @@ class BayesianScorer(FactorScorer, saved_as="bayesian"):
         return new
 
     def without_users(self) -> Self:
-        periods = self.periods and [
-            each for each in self.periods if each.owner != "user"
-        ]
+        """Without any effect of time too, since a period may hold a single rating."""
         encodings = {
             side: encoding
             for side, encoding in self.encodings_.items()
             if side != "user"
         }
-        return replace(super().without_users(), periods=periods, encodings_=encodings)
+        bare = super().without_users()
+        timeless: dict[str, Any] = dict.fromkeys(_TIMED_FIELDS)
+        return replace(
+            bare,
+            users=replace(bare.users, **timeless),
+            items=replace(bare.items, **timeless),
+            periods=None,
+            encodings_=encodings,
+        )
 
 
 def projected(matrix: Matrix, projection: np.ndarray | None) -> np.ndarray:

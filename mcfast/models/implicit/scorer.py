@@ -9,6 +9,7 @@ import numpy as np
 
 from mcfast._kernels.padding import padded
 from mcfast._parameters import Amount, Flag, Positive, one_of
+from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg import dense
 from mcfast.models.implicit import one_class
@@ -117,6 +118,15 @@ class ImplicitScorer(FactorScorer, saved_as="implicit-als"):
             [np.count_nonzero(side.scales) for side in (new.users, new.items)]
         )
         return replace(new, item_spectrum=spectrum, item_basis=basis, n_active=n_active)
+
+    def restricted(self, items: np.ndarray, train: Ratings | None) -> Self:
+        """The Gram matrix is found again, since it holds the other items' factors."""
+        new = super().restricted(items, train)
+        if len(items) == len(self.items):
+            return new
+        rank = len(self.item_spectrum)
+        spectrum, basis = one_class.eigenbasis(new.items.scaled(rank), rank, -1)
+        return replace(new, item_spectrum=spectrum, item_basis=basis)
 
     def contributions(self, user: Users, item: int, n_jobs: int | None) -> np.ndarray:
         """The user's normal equations make x a sum of one term for each item in the

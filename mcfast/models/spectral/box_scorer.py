@@ -11,6 +11,7 @@ import numpy as np
 
 from mcfast._kernels import layout
 from mcfast._parameters import Amount, Positive
+from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import NoRatingsError
 from mcfast.models.spectral.box_bounds import bound_at, check_delta, narrowed
@@ -130,6 +131,13 @@ class BoxScorer(Clipped, RecoveryScorer, saved_as="box"):
             lower=self.lower.min(0)[None],
             upper=self.upper.max(0)[None],
         )
+
+    def restricted(self, items: np.ndarray, train: Ratings | None) -> Self:
+        lower, upper = (
+            bound if bound.shape[1] == 1 else bound[:, items]
+            for bound in (self.lower, self.upper)
+        )
+        return replace(super().restricted(items, train), lower=lower, upper=upper)
 
     def _entries(self, users: Users) -> SparseRows | None:
         """The training ratings, if they concern these users."""

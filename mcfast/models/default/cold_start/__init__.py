@@ -1,0 +1,1 @@
+"""Serving users and items of which little is known but their side features."""

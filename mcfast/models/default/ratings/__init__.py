@@ -1,0 +1,1 @@
+"""Predicted ratings: those of `BayesianMF`, and a correction for what factors miss."""

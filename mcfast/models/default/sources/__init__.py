@@ -1,0 +1,1 @@
+"""The models that propose candidates, and give the ranker features of them."""

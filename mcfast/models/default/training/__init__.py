@@ -1,0 +1,1 @@
+"""Fitting the pipeline: which sources to use, what to hold out, and the rankers."""

@@ -1,1 +1,0 @@
-"""Models that build on other models."""

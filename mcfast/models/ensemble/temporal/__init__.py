@@ -1,3 +1,0 @@
-"""What `Ensemble` makes of times: order, trends and repeats, learned by holding out the
-future.
-"""

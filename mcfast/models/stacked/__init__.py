@@ -1,0 +1,1 @@
+"""Models that are fitted on top of another model's factors."""
