@@ -19,7 +19,8 @@ taken, and how to take it again.
 
 ![Test error against time to fit, for mcfast and its peers](benchmarks/ratings.png)
 
-The default model predicts with `BayesianMF`.
+The default model predicts with `BayesianMF`, and then
+[corrects it](benchmarks/bayesian.md).
 [The chart's figures](benchmarks/overview.md)
 
 ## Recommending
@@ -27,8 +28,9 @@ The default model predicts with `BayesianMF`.
 ![The quality of lists on four data sets, beside tuned models](benchmarks/lists.png)
 
 On the splits that papers use, [the default lists](benchmarks/lists.md) have these
-results. The best that we found published for Gowalla is 0.1941 and 0.1617, and for
-Amazon-CDs 0.162 and 0.104.
+results. The best that we found published for Gowalla is ChebyCF's 0.1941 and 0.1616,
+and for Amazon-CDs SimpleX's 0.1763 and 0.1145. GR-MC reports 0.2081 and 0.1640 for
+Gowalla, on a split that we could not confirm.
 
 {records}
 

@@ -1,8 +1,8 @@
 """The default model of ratings.
 
-The accuracy of `BayesianMF` at its defaults, which were chosen on validation shares.
-Unless a row says so, the model sees neither times nor side features. Book-Crossing is
-read as it is, with 0 for a book that was not rated.
+The accuracy of `mcfast.fit` and of `BayesianMF` at their defaults, which were chosen on
+validation shares. Unless a row says so, a model sees neither times nor side features.
+Book-Crossing is read as it is, with 0 for a book that was not rated.
 """
 
 from collections.abc import Iterator
@@ -107,6 +107,28 @@ def against_simpler_models(_: None, pattern: str) -> Result:
 
 
 @job
+def corrected_ratings() -> Iterator[Row]:
+    """The default's predictions, beside those of `BayesianMF` that they correct."""
+    cases = {
+        "MovieLens 100K, mean of u1 to u5": [
+            data.movielens_100k(k) for k in range(1, 6)
+        ],
+        "MovieLens 1M": [data.movielens_1m()],
+        "MovieTweetings": [data.movietweetings()],
+    }
+    for (name, splits), target in zip(cases.items(), (0.871, 0.814, None), strict=True):
+        results = [
+            Ours(tasks.fit, split).results([{}, {"model": "BayesianMF"}])
+            for split in splits
+        ]
+        ours, plain = (
+            mean(result["rmse"] for result in own) for own in zip(*results, strict=True)
+        )
+        row = at_most(f"RMSE, {name}", ours, target or 0.98 * plain)
+        yield row._replace(peer="`BayesianMF`", peer_figure=f"{plain:.4f}")
+
+
+@job
 def bayesian_100k() -> Iterator[Row]:
     """MovieLens 100K: ratings alone, with times and side features, and with features of
     pure noise.
@@ -115,7 +137,7 @@ def bayesian_100k() -> Iterator[Row]:
     rmse = mean(
         Ours(tasks.fit, fold, model="BayesianMF").best_of()["rmse"] for fold in folds
     )
-    yield at_most("RMSE, MovieLens 100K, mean of u1 to u5", rmse, 0.879)
+    yield at_most("RMSE of `BayesianMF`, mean of u1 to u5", rmse, 0.879)
     yield at_most(
         "RMSE, u1 with times and side features",
         Ours(with_everything, None).best_of()["rmse"],

@@ -10,8 +10,14 @@ and day, from lines with a customer, a positive quantity and a code that starts 
 five digits; November 2011 is tested. MovieTweetings (Dooms, De Pessemier and Martens,
 2013) is read as clicks, and its last tenth is tested. The cost of times is the best of
 two fits with them over the best of two without.
+
+Diginetica (CIKM Cup 2016) has the split of SR-GNN, and repeats count. The best results
+that we found published are RESTC's there, and WPGRec's on Beauty: a recall of 0.1197
+and an NDCG of 0.0742. Both are from notes on those papers.
 """
 
+import gzip
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -33,8 +39,8 @@ def beauty() -> tuple[pd.DataFrame, pd.DataFrame]:
     return events[~is_last], events[is_last]
 
 
-def purchases() -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The retail events, and each product's description."""
+def invoice_lines() -> pd.DataFrame:
+    """The retail purchases, with each product's description."""
     file = data.data_file("online-retail/invoices.csv*")
     lines = pd.read_csv(
         file, dtype={"InvoiceNo": str, "StockCode": str}, parse_dates=["InvoiceDate"]
@@ -44,9 +50,15 @@ def purchases() -> tuple[pd.DataFrame, pd.DataFrame]:
         & (lines["Quantity"] > 0)
         & lines["StockCode"].str.match(r"\d{5}")
     ]
-    users, days = lines["CustomerID"].astype(int), lines["InvoiceDate"].dt.floor("D")
-    events = pd.DataFrame({"user": users, "item": lines["StockCode"], "time": days})
-    return events.drop_duplicates(), lines.groupby("StockCode")[["Description"]].first()
+    names = {"CustomerID": "user", "StockCode": "item", "InvoiceDate": "time"}
+    return lines.rename(columns=names).astype({"user": int})
+
+
+def purchases() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The retail events, and each product's description."""
+    lines = invoice_lines()
+    events = lines[PAIR].assign(time=lines["time"].dt.floor("D"))
+    return events.drop_duplicates(), lines.groupby("item")[["Description"]].first()
 
 
 def retail() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -66,16 +78,40 @@ def movietweetings() -> tuple[pd.DataFrame, pd.DataFrame]:
     return events[~is_late], events[is_late]
 
 
+def sessions() -> tuple[list[list[int]], list[list[int]], list[int]]:
+    """Diginetica's training sessions, its test prefixes, and their next clicks."""
+    with gzip.open(data.data_file("diginetica/sessions.json.gz")) as file:
+        parts = json.load(file)
+    return parts["train"], parts["test_prefix"], parts["test_next"]
+
+
+def next_click(
+    train: list[list[int]], prefixes: list[list[int]], targets: list[int], seed: int = 0
+) -> Result:
+    """The hit rate and the mean reciprocal rank, in lists of 20."""
+    items = pd.Series(train).explode().astype(int)
+    steps = items.groupby(level=0).cumcount()
+    events = pd.DataFrame({"user": items.index, "item": items, "time": steps})
+    model = mcfast.fit(events, random_state=seed)
+    lists = model.recommend_for(prefixes, n=20, exclude_seen=False, unknown="ignore")
+    ranks = lists["rank"][lists["item"] == np.take(targets, lists["user"])]
+    return {
+        "hit rate": len(ranks) / len(targets),
+        "mrr": (1 / ranks).sum() / len(targets),
+    }
+
+
+def unseen(pairs: pd.DataFrame, seen: pd.DataFrame) -> pd.DataFrame:
+    known = pd.MultiIndex.from_frame(seen[PAIR])
+    return pairs[~pd.MultiIndex.from_frame(pairs[PAIR]).isin(known)]
+
+
 def measured(
     model: mcfast.Model, train: pd.DataFrame, test: pd.DataFrame, repeats: bool = False
 ) -> dict[str, float]:
     wanted = test.loc[test["user"].isin(train["user"]), PAIR].drop_duplicates()
     if not repeats:
-        wanted = wanted[
-            ~pd.MultiIndex.from_frame(wanted).isin(
-                pd.MultiIndex.from_frame(train[PAIR])
-            )
-        ]
+        wanted = unseen(wanted, train)
     return list_quality(
         model.recommend(np.unique(wanted["user"]), exclude_seen=not repeats), wanted
     )
@@ -149,7 +185,19 @@ def rows_for(name: str, what: str, **targets: float) -> Iterator[Row]:
 @job
 def time_next_item() -> Iterator[Row]:
     """The next item on Amazon Beauty."""
-    yield from rows_for("beauty", "Amazon Beauty", recall=0.118, ndcg=0.073)
+    yield from rows_for("beauty", "Amazon Beauty", recall=0.120, ndcg=0.075)
+
+
+@job
+def time_sessions() -> Iterator[Row]:
+    """The next click in Diginetica's sessions."""
+    result = next_click(*sessions())
+    for label, measure, target, record in (
+        ("Hit rate@20", "hit rate", 0.560, "0.559"),
+        ("MRR@20", "mrr", 0.197, "0.197"),
+    ):
+        row = at_least(label, result[measure], target)
+        yield row._replace(peer="RESTC, as published", peer_figure=record)
 
 
 @job
