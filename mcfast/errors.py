@@ -62,7 +62,7 @@ class NoRatingsError(ValueError):
 
     def __str__(self) -> str:
         why = (
-            "keep_ratings=False, or a fit on a cluster: see "
+            "keep_ratings=False, keep_users=False, or a fit on a cluster: see "
             "mcfast.distributed.recommend"
         )
         return (

@@ -3,7 +3,6 @@ negative value is a return.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,10 +47,7 @@ def in_time_order(events: SparseRows) -> SparseRows:
     """
     times = () if events.times is None else (events.times,)
     order = np.lexsort((-events.values, *times, pair_numbers(events)))
-    moved: dict[str, Any] = {
-        name: array[order] for name, array in events.per_entry().items()
-    }
-    return replace(events, **moved)
+    return events.reordered(order)
 
 
 def totals(events: SparseRows) -> SparseRows:

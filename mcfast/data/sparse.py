@@ -282,6 +282,10 @@ class SparseRows:
         )
         return self._rearranged(indptr, lambda array: compress(array, keep, n_jobs))
 
+    def reordered(self, order: np.ndarray) -> SparseRows:
+        """The entries in this order, which moves them only within their rows."""
+        return self._rearranged(self.indptr, lambda array: array[order])
+
     def take_rows(self, rows: np.ndarray) -> SparseRows:
         """A matrix of these rows, in this order. Row -1 is an empty one."""
         counts = np.where(rows < 0, 0, self.indptr[rows + 1] - self.indptr[rows])

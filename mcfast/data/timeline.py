@@ -5,8 +5,6 @@ A user's events at one time are one visit, as the items of a basket are.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from mcfast.data.repeats import find_repeats, merge_repeats
@@ -38,8 +36,7 @@ def with_repeats_in_order(events: SparseRows) -> SparseRows:
     places = np.flatnonzero(np.isin(pairs, pairs[is_repeat]))
     order = np.arange(len(events))
     order[places] = places[np.lexsort((events.times[places], pairs[places]))]
-    arrays = {name: array[order] for name, array in events.per_entry().items()}
-    return replace(events, **arrays)
+    return events.reordered(order)
 
 
 def came_back(events: SparseRows) -> np.ndarray:

@@ -192,12 +192,14 @@ def test_true_repeats_and_late_events_add_up():
     assert events_of(model.fitted.ratings) == rows_of(pd.concat([lines, later]))
 
 
-def test_counts_with_no_times_take_the_latest():
+def test_counts_with_no_times_happen_at_the_present():
     model, more = (
         small_model(lines := invoices(returns=False)),
         pd.DataFrame({"user": [0, 77], "item": "a"}),
     )
-    stamped = more.assign(quantity=1, time=399)
-    assert events_of(model.update(more).update(more).fitted.ratings) == rows_of(
-        pd.concat([lines, stamped, stamped])
+    # It takes five users to move the present.
+    present = lines.groupby("user")["time"].max().nlargest(5).min()
+    assert events_of(model.update(more).fitted.ratings) == rows_of(
+        pd.concat([lines, more.assign(quantity=1, time=present)])
     )
+    assert len(model.update(more).fitted.ratings.events) == len(lines) + 4

@@ -44,5 +44,5 @@ def test_ratings_are_also_judged_by_their_lists():
     table = mcfast.compare(
         tastes(), [mcfast.Ensemble(4), mcfast.BayesianMF(4)], test_size=0.3
     )
-    assert table["rmse"].nunique() == 1
+    assert table["rmse"][0] <= table["rmse"][1]
     assert table["ndcg"][0] > 2 * table["ndcg"][1]

@@ -46,8 +46,10 @@ class Correction:
             values = features.of_pairs(rows[block], items[block], predictions[block])
             terms = mapped(values, self.ranges)
             corrections[block] = np.einsum("ij,ij->j", terms, self.quadratic @ terms)
-        is_covered = features.histories.counts >= self.shortest_history
-        return self.items.scale.deviation * corrections * is_covered[rows]
+        # The errors that it learned from tell nothing of an item that is new.
+        is_covered = self.items.are_rated(items)
+        is_covered &= features.histories.counts[rows] >= self.shortest_history
+        return self.items.scale.deviation * corrections * is_covered
 
     def is_consistent(self) -> bool:
         n_items = self.items.summaries.shape[1]

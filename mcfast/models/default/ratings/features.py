@@ -70,6 +70,12 @@ class RatedItems:
         """The `_traits` of all items."""
         return _traits(self.summaries)
 
+    def are_rated(self, items: np.ndarray) -> np.ndarray:
+        """False for an unknown item, and for one that was only described."""
+        rarities = self.summaries[0]
+        is_known = (items >= 0) & (items < len(rarities))
+        return is_known & (rarities.take(items, mode="clip") < 1)
+
     @classmethod
     def of(
         cls,
@@ -114,11 +120,10 @@ class PairFeatures:
         self, rows: np.ndarray, items: np.ndarray, predictions: np.ndarray
     ) -> np.ndarray:
         """An array of (features, pairs). `rows` ascend, and point into the users."""
-        # An unknown item, or one that was only described, has no ratings.
-        is_known = (items >= 0) & (items < self.items.neighbours.n_rows)
-        items = np.where(is_known, items, -1).astype(np.int32)
+        is_rated = self.items.are_rated(items)
+        items = np.where(is_rated, items, -1).astype(np.int32)
         item_summaries = self.items.summaries.take(items, axis=1)
-        item_summaries[:, ~is_known] = [[1], [0], [0], [0]]
+        item_summaries[:, ~is_rated] = [[1], [0], [0], [0]]
         neighbours = self.items.neighbours
         sums, weights = residuals.neighbour_sums(
             self.histories.indptr,

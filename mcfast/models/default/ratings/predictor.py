@@ -118,6 +118,7 @@ class RatingPredictor(Scorer, saved_as="rating-predictor"):
         if self.correction is not None and users.entries is not None:
             lengths = take_rows(users.entries.counts, users.rows)
             is_corrected = lengths >= self.correction.shortest_history
+            is_corrected &= self.correction.items.are_rated(items)
             deviations[is_corrected] *= self.correction.error_ratio
         return deviations
 
