@@ -4,8 +4,6 @@ load from another host.
 
 import inspect
 import re
-import tomllib
-from pathlib import Path
 
 from docutils import nodes
 from sphinx.addnodes import pending_xref
@@ -16,9 +14,7 @@ from mcfast.models.registry import model_names
 MODELS = model_names()
 
 project = "mcfast"
-release = tomllib.loads(
-    (Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8")
-)["project"]["version"]
+release = mcfast.__version__
 
 extensions = [
     "myst_parser",

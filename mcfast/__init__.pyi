@@ -27,7 +27,6 @@ from .models.factor.sgd import SGD as SGD
 from .models.factor.svdpp import SVDpp as SVDpp
 from .models.implicit.implicit_als import ImplicitALS as ImplicitALS
 from .models.implicit.inductive import Inductive as Inductive
-from .models.implicit.popular import Popular as Popular
 from .models.neighbours.ease import EASE as EASE
 from .models.neighbours.item_knn import ItemKNN as ItemKNN
 from .models.neighbours.slim import SLIM as SLIM
@@ -35,6 +34,7 @@ from .models.plsa.gaussian_plsa import GaussianPLSA as GaussianPLSA
 from .models.plsa.plsa import PLSA as PLSA
 from .models.registry import fit as fit
 from .models.registry import load as load
+from .models.rules.popular import Popular as Popular
 from .models.spectral.admm import ADMM as ADMM
 from .models.spectral.apg import APG as APG
 from .models.spectral.box import BoxLowRank as BoxLowRank
@@ -52,3 +52,5 @@ from .tables.draws.pooling import pool as pool
 from .tables.filling import complete as complete
 from .tables.filling import describe as describe
 from .tables.imputer import Imputer as Imputer
+
+__version__: str

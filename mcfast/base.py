@@ -22,6 +22,7 @@ from mcfast._checks import check_memory
 from mcfast._kernels import single_threaded_blas
 from mcfast._kernels.padding import LINE_BYTES
 from mcfast._parameters import Rule, check_parameters
+from mcfast.data.events import events_differ
 from mcfast.data.features import Matrix
 from mcfast.data.inputs import as_ratings
 from mcfast.data.kinds import KINDS
@@ -32,10 +33,19 @@ from mcfast.errors import DivergenceError
 from mcfast.persistence.model_file import write_model
 from mcfast.scoring.low_rank import LowRank
 from mcfast.scoring.scorer import SIDES
-from mcfast.serving import explaining, lists, prediction, sharing, updating, vectors
+from mcfast.serving import (
+    audiences,
+    explaining,
+    lists,
+    prediction,
+    removal,
+    sharing,
+    updating,
+    vectors,
+)
 from mcfast.serving.fitted import Fitted
 from mcfast.serving.leaks import refuse_training_pairs
-from mcfast.serving.ranking import list_quality
+from mcfast.serving.ranking import as_test, list_quality
 from mcfast.serving.variety import Variety
 from mcfast.solvers.loop import Fit, Loop
 
@@ -63,6 +73,10 @@ class Model(BaseEstimator):
         The number of those rows.
     converged_ : bool
         Whether the fit ended before `max_iter`.
+    event_types_, target_ : list of str or None
+        The types of the events, and those that lists predict.
+    conversion_rates_ : dict or None
+        For each other type, the share of its pairs that have the target too.
 
     Examples
     --------
@@ -184,7 +198,7 @@ class Model(BaseEstimator):
             Minus the RMSE or, for a model of counts, NDCG@10.
         """
         fitted = self.fitted
-        test = as_ratings(X, y, kind=fitted.input_kind)
+        test = as_test(fitted, X, y)
         if not allow_training_pairs:
             refuse_training_pairs(fitted, test, unless_all=y is not None)
         if fitted.input_kind == "counts":
@@ -242,6 +256,7 @@ class Model(BaseEstimator):
         history: Any,
         n: int = 10,
         *,
+        user: Any = None,
         items: Any = None,
         exclude: Any = None,
         diversity: float = 0.0,
@@ -249,16 +264,22 @@ class Model(BaseEstimator):
         exclude_seen: bool = True,
         unknown: str = "warn",
     ) -> pd.DataFrame:
-        """List the best items for somebody new. The model does not change.
+        """List the best items for somebody new, or for a known user's live session.
+
+        The model does not change.
 
         Parameters
         ----------
         history : dict, Series, DataFrame or list
             {item: value}, a series or frame of the same or, for counts, just the items.
             It may be empty. Several users come as {user: history}, a list of histories,
-            or anything that `fit` takes.
+            or anything that `fit` takes. An event type may stand in place of a value;
+            an event with none has the commonest.
         n : int, default=10
             The length of each list. It is shorter where there are fewer to choose from.
+        user : id or array-like, default=None
+            The known user behind each history, which then follows what the model holds
+            of them.
         items : array-like, dict or DataFrame, default=None
             Choose among these items alone; or for each user among their own, as {user:
             items} or a frame of pairs.
@@ -272,7 +293,7 @@ class Model(BaseEstimator):
         exclude_seen : bool, default=True
             Leave out the items that the user already has.
         unknown : {"warn", "ignore", "raise"}, default="warn"
-            What to do about items that the model has not met. They play no part.
+            What to do about ids that the model has not met. They play no part.
 
         Returns
         -------
@@ -281,8 +302,52 @@ class Model(BaseEstimator):
         """
         variety = Variety(diversity, novelty)
         return lists.recommend_for(
-            self.fitted, history, n, items, exclude, variety, exclude_seen, unknown
+            self.fitted,
+            history,
+            n,
+            items,
+            exclude,
+            variety,
+            exclude_seen,
+            unknown,
+            user,
         )
+
+    def recommend_users(
+        self,
+        items: Any,
+        n: int = 100,
+        *,
+        users: Any = None,
+        exclude: Any = None,
+        exclude_seen: bool = True,
+    ) -> pd.DataFrame:
+        """List each item's audience: the users who are most likely to take it.
+
+        The score is the item's in the user's list, times how active the user is (of
+        late, where there are times) beside the average one. In a model that lists by
+        predicted ratings, it is that rating.
+
+        Parameters
+        ----------
+        items : id or array-like
+            One item or many.
+        n : int, default=100
+            The size of each audience. It is smaller where there are fewer users.
+        users : array-like, default=None
+            Choose among these users alone.
+        exclude : array-like, default=None
+            Leave these users out.
+        exclude_seen : bool, default=True
+            Leave out the users who already have the item.
+
+        Returns
+        -------
+        DataFrame
+            The columns item, user, score and rank.
+        """
+        fitted = self.fitted
+        return audiences.recommend_users(fitted, items, n, users, exclude, exclude_seen)
 
     def user_vectors(self, history: Any, *, unknown: str = "warn") -> np.ndarray:
         """Fit factors to histories, to search an outside nearest-neighbour index of
@@ -358,13 +423,16 @@ class Model(BaseEstimator):
         """
         return lists.similar(self.fitted, "user", user, n, users, exclude)
 
-    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+    def explain(self, user: Any, item: Any, *, history: Any = None) -> pd.DataFrame:
         """Show what each of a user's ratings adds to the unclipped score of an item.
 
         Parameters
         ----------
         user, item : id
             A user and an item that the model knows.
+        history : dict, Series, DataFrame or list, default=None
+            The user's live session, as for `recommend_for`. With it, `user` may be None
+            for somebody new.
 
         Returns
         -------
@@ -373,7 +441,7 @@ class Model(BaseEstimator):
             first. The last row, whose source is "baseline" and not "history", holds
             what is left, so the contributions add up to the score.
         """
-        return explaining.explain(self.fitted, user, item)
+        return explaining.explain(self.fitted, user, item, history)
 
     def update(self, X: Any = None, y: Any = None, **options: Any) -> Self:
         """Add ratings, and with them users and items.
@@ -394,7 +462,8 @@ class Model(BaseEstimator):
         y : array-like of shape (n,), default=None
             The values, where `X` holds pairs.
         **options
-            Those of `Ratings`, such as `duplicates`. For a model that was fitted with
+            Those of `Ratings`. ``duplicates="skip"`` takes a batch that overlaps an
+            earlier one, and adds only what is new. For a model that was fitted with
             them, also `user_features` and `item_features`, with or without `X`: new ids
             join the model, and known ones have their features replaced.
 
@@ -411,11 +480,7 @@ class Model(BaseEstimator):
         if X is None and not features:
             raise ValueError("there is nothing to add: pass ratings, features or both")
 
-        def refit(ratings: Ratings, kept: dict[str, Matrix]) -> Fitted:
-            return replace(
-                copy.copy(self)._refit(ratings, kept).fitted, tuning=self.fitted.tuning
-            )
-
+        refit = self._refitted
         with _update_locks.setdefault(self, threading.Lock()), single_threaded_blas():
             fitted = self.fitted
             for side, given in features.items():
@@ -425,8 +490,7 @@ class Model(BaseEstimator):
             if X is not None:
                 update, cancelled = updating.read_update(fitted, X, y, options)
             if update is not None:
-                # An array, such as bounds, fits only the old ids.
-                if any(map(np.ndim, self.get_params().values())):
+                if self._has_array_parameters():
                     fitted = replace(fitted, refit_after=None)
                 fitted = updating.updated(fitted, update) or refit(
                     update.after, updating.moved_features(fitted, update)
@@ -434,6 +498,43 @@ class Model(BaseEstimator):
             elif not features and cancelled is fitted.cancelled:
                 return self
             self.fitted = replace(fitted, cancelled=cancelled)
+        return self
+
+    def remove(
+        self, *, users: Any = None, items: Any = None, events: Any = None
+    ) -> Self:
+        """Erase users, items or events, and fit the model again to what is left.
+
+        So nothing that it learned from them remains, and a call takes as long as a fit:
+        erase many at once. What the model does not hold gives a warning. If this fails,
+        the model stays as it was. Files that were saved earlier do not change.
+
+        Parameters
+        ----------
+        users, items : id or array-like, default=None
+            These go, with their events and their features.
+        events : DataFrame, Ratings or array of shape (n, 2), default=None
+            Each row erases its user's events of its item. If it has a time or a type,
+            it erases only the events that have the same.
+
+        Returns
+        -------
+        self : Model
+            The model, changed in place.
+        """
+        if users is None and items is None and events is None:
+            raise ValueError("there is nothing to remove: pass users, items or events")
+        with _update_locks.setdefault(self, threading.Lock()):
+            left = removal.remainder(self.fitted, users, items, events)
+            if left is None:
+                return self
+            if self.fitted.refit_after is None or self._has_array_parameters():
+                raise ValueError(
+                    "this model's fit had input that it cannot erase from, such as "
+                    "implicit= or an array of bounds: fit it again without that data"
+                )
+            fitted = self._refitted(left.ratings, left.features)
+            self.fitted = replace(fitted, cancelled=left.cancelled)
         return self
 
     def save(
@@ -591,6 +692,7 @@ class Model(BaseEstimator):
             scale,
             history,
             bool(fit.converged),
+            event_types=ratings.event_types,
         )
         features = {
             side: described.matrix
@@ -602,6 +704,15 @@ class Model(BaseEstimator):
         )
         self._loop().warn_unless_converged(fit, stacklevel=3)
         return self
+
+    def _has_array_parameters(self) -> bool:
+        """An array, such as of bounds, fits only the ids of the first fit."""
+        return any(map(np.ndim, self.get_params().values()))
+
+    def _refitted(self, ratings: Ratings, features: dict[str, Matrix]) -> Fitted:
+        """A fresh fit, which leaves this model as it is."""
+        fitted = copy.copy(self)._refit(ratings, features).fitted
+        return replace(fitted, tuning=self.fitted.tuning)
 
     def _refit(self, ratings: Ratings, features: dict[str, Matrix]) -> Self:
         """Fit afresh to all that the model now holds. Only a `FeatureModel` has
@@ -674,12 +785,12 @@ def without_zeros(counts: Ratings) -> Ratings:
 
 def with_entries(ratings: Ratings, entries: SparseRows) -> Ratings:
     """Other entries under the same ids. The events stay if the entries have the same
-    pairs and their times.
+    pairs, and their times or types.
     """
     old, indexes = ratings.by_user, (ratings.user_index, ratings.item_index)
     is_same = (
         ratings.events is not old
-        and entries.times is not None
+        and events_differ(entries)
         and entries.indices is old.indices
     )
     return Ratings.from_parts(
@@ -688,6 +799,7 @@ def with_entries(ratings: Ratings, entries: SparseRows) -> Ratings:
         ratings.kind,
         ratings.scale,
         events=ratings.events if is_same else None,
+        event_types=None if entries.types is None else ratings.event_types,
     )
 
 

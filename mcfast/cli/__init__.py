@@ -11,17 +11,30 @@ from collections.abc import Sequence
 
 import click
 
-from mcfast.cli import about, compare, complete, demo, fit, links, lists, pool, use
+from mcfast.cli import (
+    about,
+    change,
+    compare,
+    complete,
+    demo,
+    fit,
+    links,
+    lists,
+    pool,
+    use,
+)
 from mcfast.cli.messages import describe_error, say
 from mcfast.cli.startup import trim_overheads
 
 COMMANDS = [
     fit.fit,
     lists.recommend,
+    lists.audience,
     lists.similar,
     use.predict,
     use.evaluate,
-    use.update,
+    change.update,
+    change.remove,
     compare.compare,
     complete.describe,
     complete.complete,

@@ -13,6 +13,7 @@ from mcfast.cli.options import (
     include_seen_option,
     ratings_options,
     scored_length_option,
+    target_option,
     threshold_option,
     unknown_option,
 )
@@ -52,10 +53,10 @@ Examples:
 )
 @click.option(
     "--by",
-    type=click.Choice(["random", "user", "last", "time"]),
+    type=click.Choice(["random", "user", "last", "time", "new_users"]),
     help=(
-        "Test on random ratings, random ones of each user, each user's last, or the "
-        "latest of all.  [default: random]"
+        "Test on random ratings, random ones of each user, each user's last, the "
+        "latest of all, or newcomers.  [default: random]"
     ),
 )
 @click.option(
@@ -80,6 +81,7 @@ Examples:
     type=click.Path(dir_okay=False),
     help="Also draw the result: .png, .svg or .pdf.",
 )
+@target_option
 @features_options
 @unknown_option
 @table_output
@@ -90,6 +92,7 @@ def compare(
     test: str | None,
     test_size: float | None,
     include_seen: bool,
+    target: tuple[str, ...],
     feature_files: dict[str, str],
     plot: str | None,
     output: str | None,
@@ -116,8 +119,9 @@ def compare(
     kinds = (
         {model_class(name).input_kind for name in names} if names != ["all"] else set()
     )
+    kind = "counts" if kinds == {"counts"} else None
     ratings = mcfast.read_ratings(
-        ratings_file, **{"kind": "counts" if kinds == {"counts"} else None, **reading}
+        ratings_file, target=target or None, **{"kind": kind, **reading}
     )
     if test is not None:
         kind = "counts" if ratings.kind == "counts" else None

@@ -7,7 +7,12 @@ import click
 
 from mcfast.cli.messages import say, say_kind, summary
 from mcfast.cli.models import ModelCommand
-from mcfast.cli.options import INPUT_FILE, features_options, ratings_options
+from mcfast.cli.options import (
+    INPUT_FILE,
+    features_options,
+    ratings_options,
+    target_option,
+)
 from mcfast.cli.output import check_file_output
 from mcfast.cli.saved import read_feature_files
 
@@ -17,6 +22,7 @@ Examples:
   mcfast fit ratings.csv -o films.mcfast --model als --rank 64 --reg 0.1
   mcfast fit ratings.csv -o films.mcfast --item-features films.csv
   mcfast fit plays.tsv -o music.mcfast --kind counts
+  mcfast fit events.csv -o shop.mcfast --target buy
   mcfast fit survey.xlsx -o survey.mcfast --wide --missing 99
   mcfast fit parts/ -o shop.mcfast --model als --scheduler tcp://127.0.0.1:8786
 """
@@ -41,6 +47,7 @@ Examples:
     is_flag=True,
     help="Save a model to share, with nothing about any user.",
 )
+@target_option
 @features_options
 @click.option(
     "--scheduler",
@@ -53,6 +60,7 @@ def fit(
     output: str,
     no_ratings: bool,
     no_users: bool,
+    target: tuple[str, ...],
     feature_files: dict[str, str],
     scheduler: str | None,
     reading: dict[str, Any],
@@ -71,6 +79,8 @@ def fit(
     import mcfast
     from mcfast.models.registry import model_class
 
+    if target:
+        reading["target"] = target
     if scheduler is not None:
         if feature_files:
             raise click.UsageError("a fit on a cluster takes no features")

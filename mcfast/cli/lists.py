@@ -1,4 +1,4 @@
-"""`mcfast recommend` and `mcfast similar`."""
+"""`mcfast recommend`, `mcfast audience` and `mcfast similar`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ among_option = click.option(
     "--among",
     type=INPUT_FILE,
     metavar="FILE",
-    help="Choose among the items in this file alone.",
+    help="Choose among those in this file alone.",
 )
 exclude_option = click.option(
     "-x",
@@ -42,10 +42,10 @@ exclude_option = click.option(
 def _filters(
     model: Model, side: str, among: str | None, exclude: Sequence[str]
 ) -> dict[str, Any]:
-    from mcfast.io.ratings import read_items
+    from mcfast.io.ratings import read_id_list
 
     return {
-        f"{side}s": None if among is None else read_items(among, like=model),
+        f"{side}s": None if among is None else read_id_list(among, side, model),
         "exclude": typed_ids(model, side, exclude) if exclude else None,
     }
 
@@ -73,7 +73,7 @@ Examples:
     "--history",
     type=INPUT_FILE,
     metavar="FILE",
-    help="The ratings of somebody new, or of several.",
+    help="The ratings of somebody new, or of several. With --user, a live session.",
 )
 @length_option
 @among_option
@@ -115,10 +115,8 @@ def recommend(
     import mcfast
     from mcfast.io.ratings import read_history
 
-    if history and users:
-        raise click.UsageError(
-            "give either --user, for those whom the model knows, or --history"
-        )
+    if history and len(users) > 1:
+        raise click.UsageError("a --history is the session of one --user")
     if reading and not (history or feature_files):
         raise click.UsageError("the options for reading a file apply only to --history")
     check_output(output, model_file, history, among, *feature_files.values())
@@ -141,6 +139,7 @@ def recommend(
         lists = model.recommend_for(
             rated,
             n,
+            user=typed_ids(model, "user", users) if users else None,
             unknown={None: "warn", "raise": "raise"}.get(unknown, "ignore"),
             **choices,
         )
@@ -150,6 +149,57 @@ def recommend(
         if ids is not None and unknown is None:
             report_unknown(model, "user", ids)
     show(lists, output)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  mcfast audience films.mcfast --item 260 -n 20
+"""
+)
+@model_argument
+@click.option("-i", "--item", "items", multiple=True, metavar="ID", help="Repeatable.")
+@click.option(
+    "--items", "items_file", type=INPUT_FILE, metavar="FILE", help="A list of items."
+)
+@click.option(
+    "-n",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="The size of each audience.",
+)
+@among_option
+@exclude_option
+@features_options
+@include_seen_option
+@table_output
+def audience(
+    model_file: str,
+    items: tuple[str, ...],
+    items_file: str | None,
+    n: int,
+    among: str | None,
+    exclude: tuple[str, ...],
+    feature_files: dict[str, str],
+    include_seen: bool,
+    output: str | None,
+) -> None:
+    """List the users who are most likely to take each item."""
+    from mcfast.io.ratings import read_id_list
+
+    if bool(items) == bool(items_file):
+        raise click.UsageError("give either --item or --items")
+    check_output(output, model_file, items_file, among, *feature_files.values())
+    model = load_described(model_file, feature_files, {})
+    if items_file:
+        ids = read_id_list(items_file, "item", model)
+    else:
+        ids = typed_ids(model, "item", items)
+    filters = _filters(model, "user", among, exclude)
+    show(
+        model.recommend_users(ids, n, exclude_seen=not include_seen, **filters), output
+    )
 
 
 @click.command(

@@ -16,6 +16,7 @@ _FLAGS = {
     "header=False": "--no-header",
     "value=False": "--value-column none",
     "time=False": "--time-column none",
+    "event=False": "--event-column none",
     "exclude_seen=False": "--include-seen",
     "keep_ratings=False": "--no-ratings",
     "keep_users=False": "--no-users",
@@ -45,6 +46,7 @@ _WITH_VALUE = (
         "member",
     ),
     *("unknown", "test", "folds", "test_size", "by", "at", "threshold"),
+    *("target", "history"),
 )
 # Quoted text comes first and is left alone: it may be the user's own.
 _KEYWORD = re.compile(
@@ -92,6 +94,9 @@ def _as_option(match: re.Match[str]) -> str:
 
 
 def say_kind(ratings: Any) -> None:
+    if (types := ratings.event_types) is not None:
+        wanted = " and ".join(types.targets) or "any of them; --target names one"
+        say(f"The event types are {', '.join(types.names)}. Lists predict {wanted}.")
     if ratings.kind_reason is not None:
         other = "ratings" if ratings.kind == "counts" else "counts"
         say(

@@ -43,6 +43,12 @@ threshold_option = click.option(
     type=float,
     help="The least value that makes a test item a hit.  [default: any]",
 )
+target_option = click.option(
+    "--target",
+    multiple=True,
+    metavar="TYPE",
+    help="The type of event to predict, such as buy. Repeatable.  [default: any]",
+)
 include_seen_option = click.option(
     "--include-seen",
     is_flag=True,
@@ -146,6 +152,7 @@ _PAIRS = [
 _RATINGS = [
     _column("value", "The values' column, or 'none' to count each row once."),
     _column("weight", "A column that says how much each row counts."),
+    _column("event", "The column of event types, such as view and buy, or 'none'."),
     click.Option(
         ["--wide/--long"],
         default=None,
@@ -158,8 +165,8 @@ _RATINGS = [
     ),
     click.Option(
         ["--duplicates"],
-        type=click.Choice(["last", "mean", "sum"]),
-        help="How to merge a repeated pair.",
+        type=click.Choice(["last", "mean", "sum", "skip"]),
+        help="How to merge a repeated pair. An update can skip what the model has.",
     ),
     click.Option(
         ["--missing-ids"],

@@ -1,10 +1,10 @@
-"""The commands that use a saved model: `predict`, `evaluate` and `update`."""
+"""The commands that score with a saved model: `predict` and `evaluate`."""
 
 from typing import Any
 
 import click
 
-from mcfast.cli.messages import say, summary
+from mcfast.cli.messages import say
 from mcfast.cli.options import (
     INPUT_FILE,
     diversity_option,
@@ -18,10 +18,9 @@ from mcfast.cli.options import (
     threshold_option,
     unknown_option,
 )
-from mcfast.cli.output import check_file_output, check_output, show, table_output
+from mcfast.cli.output import check_output, show, table_output
 from mcfast.cli.saved import (
     load_described,
-    read_feature_files,
     report_unknown,
     typed_ids,
 )
@@ -115,6 +114,12 @@ Examples:
 )
 @model_argument
 @click.argument("test_file", metavar="TEST", type=INPUT_FILE)
+@click.option(
+    "--history",
+    type=INPUT_FILE,
+    metavar="FILE",
+    help="What the users of TEST did before, which the model has not seen.",
+)
 @scored_length_option
 @threshold_option
 @include_seen_option
@@ -131,6 +136,7 @@ Examples:
 def evaluate(
     model_file: str,
     test_file: str,
+    history: str | None,
     n: int | None,
     threshold: float | None,
     include_seen: bool,
@@ -150,7 +156,7 @@ def evaluate(
 
     import mcfast
 
-    check_output(output, model_file, test_file)
+    check_output(output, model_file, test_file, history)
     model = mcfast.load(model_file)
     kind = "counts" if model.fitted.holds_counts else None
     test = mcfast.read_ratings(test_file, like=model, **{"kind": kind, **reading})
@@ -164,6 +170,8 @@ def evaluate(
         model,
         test,
         n,
+        history=history
+        and mcfast.read_ratings(history, like=model, **{"kind": kind, **reading}),
         threshold=threshold,
         exclude_seen=not include_seen,
         unknown=unknown,
@@ -178,62 +186,3 @@ def evaluate(
     if test.n_dropped:
         say(f"{test.n_dropped:,} incomplete rows were left out.")
     show(pd.DataFrame([scores]), output)
-
-
-@click.command(
-    epilog="""\b
-Examples:
-  mcfast update films.mcfast today.csv -o newer.mcfast
-  mcfast fit invoices.csv -o shop.mcfast --item-features products.csv
-  mcfast update shop.mcfast -o shop.mcfast --item-features new-products.csv
-"""
-)
-@model_argument
-@click.argument("ratings_file", metavar="[RATINGS]", type=INPUT_FILE, required=False)
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False),
-    help="Where to save it; may be MODEL.",
-)
-@features_options
-@ratings_options
-def update(
-    model_file: str,
-    ratings_file: str | None,
-    output: str,
-    feature_files: dict[str, str],
-    reading: dict[str, Any],
-) -> None:
-    """Add ratings, users and items to a model.
-
-    A new value for a known pair replaces the old one, and counts add up. Events with
-    times that the model already has are refused. A model that was fitted with features
-    also takes those of new ids, with or without RATINGS.
-
-    Only the users and items concerned are fitted again, until the data has grown by
-    half: then the whole model is.
-    """
-    import mcfast
-
-    if not (ratings_file or feature_files):
-        raise click.UsageError(
-            "give a file of ratings, --item-features or --user-features"
-        )
-    check_file_output(output, ratings_file, *feature_files.values())
-    model, new = mcfast.load(model_file), None
-    if ratings_file:
-        kind = "counts" if model.fitted.holds_counts else None
-        new = mcfast.read_ratings(ratings_file, like=model, **{"kind": kind, **reading})
-    features = read_feature_files(feature_files, model, reading)
-    model.update(new, **features).save(output)
-    added = [
-        f"the features of {len(features[f'{side}_features']):,} {side}s"
-        for side in feature_files
-    ]
-    added = added if new is None else [summary(new), *added]
-    say(
-        f"Added {', and '.join(added)}. Saved {output}, with "
-        f"{summary(model.fitted.ratings)}."
-    )

@@ -11,7 +11,8 @@ import numpy as np
 from mcfast._checks import check_choice
 from mcfast.data import row_checks
 from mcfast.data.cells import as_numbers
-from mcfast.data.events import has_returns, totals
+from mcfast.data.event_types import EventTypes, with_counts
+from mcfast.data.events import events_differ, has_returns, totals
 from mcfast.data.ids import IdIndex
 from mcfast.data.inference.dates import as_times
 from mcfast.data.kinds import KINDS, Inference, infer_kind
@@ -77,21 +78,41 @@ class Facts(NamedTuple):
     # True after a random split: the test is not in the future, so lists must ignore
     # time.
     is_thinned: bool = False
+    event_types: EventTypes | None = None
 
 
 def build(
-    cells: Cells, name: Hashable, has_values: bool, time: Any, weight: Any, rules: Rules
+    cells: Cells,
+    name: Hashable,
+    has_values: bool,
+    rules: Rules,
+    *,
+    time: Any = None,
+    weight: Any = None,
+    event: Any = None,
 ) -> tuple[Parts, Facts]:
     """Check the cells, find their kind, and sort them. `name` is that of the values'
     column, if it has one.
     """
     times = None if time is None else as_times(time)
     weights = None if weight is None else as_numbers(weight, "weight")
+    event_types = types = None
+    if event is not None:
+        if rules.kind == "ratings" or rules.duplicates in ("last", "mean"):
+            raise ValueError(
+                "events with types are counts, which add up: to read them otherwise, "
+                "pass event=False"
+            )
+        event_types, types = EventTypes.encode(event)
+        row_checks.check_lengths(values=cells.values, types=types)
+        cells = cells._replace(values=with_counts(cells.values, types))
     usable = row_checks.usable_rows(cells, times, weights, rules.missing_ids)
     values = row_checks.counted_values(cells.values, weights, usable)
     sample = sample_of(values)
     density = len(values) / (len(cells.users) * len(cells.items))
     kind, reason = rules.kind_of(sample if has_values else None, name, density)
+    if event_types is not None:
+        kind, reason = "counts", None
     merging = rules.merging(kind)
     if kind == "counts":
         row_checks.check_counts(
@@ -104,29 +125,29 @@ def build(
         if rules.scale is None
         else row_checks.checked_scale(rules.scale, cells.values)
     )
-    parts = _distinct_parts(cells, weights, times, usable, merging)
+    extras = {"weights": weights, "times": times, "types": types}
+    parts = _distinct_parts(cells, extras, usable, merging)
     n_rows = len(cells.values) if usable is None else int(np.count_nonzero(usable))
     as_given = parts.events is None and (
         len(parts.by_user) == n_rows or rules.duplicates is not None
     )
     may_be_ratings = kind == "counts" and reason is not None and has_values and as_given
-    return parts, Facts(kind, scale, len(cells.values) - n_rows, reason, may_be_ratings)
+    facts = Facts(kind, scale, len(cells.values) - n_rows, reason, may_be_ratings)
+    return parts, facts._replace(event_types=event_types)
 
 
-def sort_cells(
-    cells: Cells, weights: np.ndarray | None, times: np.ndarray | None
-) -> Parts:
+def sort_cells(cells: Cells, extras: dict[str, np.ndarray | None]) -> Parts:
+    """`extras` has the weights, times and types of the cells, if any."""
     shape = len(cells.users), len(cells.items)
     entries, order = sorted_rows(
-        cells.rows, cells.columns, cells.values, weights, times, shape
+        cells.rows, cells.columns, shape, values=cells.values, **extras
     )
     return Parts(cells.users, cells.items, entries, order)
 
 
 def _distinct_parts(
     cells: Cells,
-    weights: np.ndarray | None,
-    times: np.ndarray | None,
+    extras: dict[str, np.ndarray | None],
     usable: np.ndarray | None,
     how: str | None,
 ) -> Parts:
@@ -134,12 +155,10 @@ def _distinct_parts(
     without it are an error.
     """
     if usable is None:
-        parts = sort_cells(cells, weights, times)
+        parts = sort_cells(cells, extras)
     else:
-        weights, times = (
-            None if extra is None else extra[usable] for extra in (weights, times)
-        )
-        parts = sort_cells(kept_cells(cells, usable), weights, times)
+        extras = {name: it[usable] for name, it in extras.items() if it is not None}
+        parts = sort_cells(kept_cells(cells, usable), extras)
     repeat, order = find_repeats(parts.by_user), parts.order
     returns = how == "counts" and has_returns(parts.by_user)
     if not repeat.any() and not returns:
@@ -150,9 +169,8 @@ def _distinct_parts(
         raise row_checks.repeat_error(cells, row, repeat.sum())
     # Each pair's last row.
     order = None if order is None else compress(order, np.append(~repeat[1:], True))
-    events = (
-        parts.by_user if returns or (how == "counts" and times is not None) else None
-    )
+    keeps_events = returns or (how == "counts" and events_differ(parts.by_user))
+    events = parts.by_user if keeps_events else None
     return parts._replace(
         by_user=merge(parts.by_user, repeat, how), order=order, events=events
     )

@@ -1,10 +1,10 @@
-"""Finding the user, item, value and time columns of a table by their usual names."""
+"""Finding a table's ids, values, times and event types by their usual names."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
-ROLES = ("user", "item", "value", "time", "weight")
+ROLES = ("user", "item", "value", "time", "weight", "event")
 _USER = (
     "user customer reviewer member visitor reader listener client account person "
     "rater student"
@@ -13,6 +13,7 @@ _ITEM = (
     "item movie product book artist song track film article game anime business joke "
     "recipe video"
 )
+_EVENT = "event action behavior behaviour interaction activity"
 
 
 def _with_suffixes(stems: str, suffixes: str) -> set[str]:
@@ -26,11 +27,12 @@ _NAMES = {
         _with_suffixes("user", "id,ids,idx") | {"uid"},
         _with_suffixes(_USER, "id,no,number,key"),
         _with_suffixes(_USER, ",s,name") | {"row"},
+        {"sessionid"},
     ],
     "item": [
         _with_suffixes("item", "id,ids,idx") | {"iid"},
         _with_suffixes(_ITEM, "id,no,number,key,code")
-        | {"isbn", "asin", "sku", "stockcode"},
+        | {"isbn", "asin", "sku", "stockcode", "contentid"},
         _with_suffixes(_ITEM, ",s,name,title") | {"col", "column"},
         {"title"},
     ],
@@ -56,6 +58,10 @@ _NAMES = {
     "time": [
         {"timestamp", "time", "datetime", "unixreviewtime"},
         {"date", "ts", "invoicedate", "createdat", "ratedat"},
+    ],
+    "event": [
+        _with_suffixes(_EVENT, "type,kind"),
+        _with_suffixes(_EVENT, ",name"),
     ],
 }
 _ROLE_BY_NAME = {
@@ -125,11 +131,12 @@ def find_positions(
     value: Any = None,
     time: Any = None,
     weight: Any = None,
+    event: Any = None,
 ) -> dict[str, int]:
     """Map each role that can be filled to a position. A role is a name, a position,
     None (find it) or False (none).
     """
-    given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
+    given = dict(zip(ROLES, (user, item, value, time, weight, event), strict=True))
     found = {
         role: find_position(names, role, it)
         for role, it in given.items()
@@ -173,17 +180,25 @@ def refuse_possible_values(unused: Sequence[Hashable]) -> None:
     """A table with no value column is counts, unless one of these columns may hold
     values under an unusual name.
     """
-    if others := [name for name in unused if not is_label_name(name)]:
+    others = [
+        name
+        for name in unused
+        # Such a column is unused only after time=False or event=False.
+        if not (is_label_name(name) or role_of(name) in ("time", "event"))
+    ]
+    if others:
         raise ValueError(
             f"cannot tell whether one of the columns {others[:30]} holds the values: "
-            "name it with value=, "
-            "or pass value=False to count each row once"
+            "name it with value=, or pass value=False to count each row once. Name a "
+            "column of event types with event="
         )
 
 
-def rating_columns(names: list[Hashable], **given: Any) -> dict[str, Hashable]:
+def rating_columns(
+    names: list[Hashable], dated: Collection[Hashable] = (), **given: Any
+) -> dict[str, Hashable]:
     """As `find_columns`, but raise if the ids are not found, or if an unused column may
-    hold the values.
+    hold the values. Those in `dated` do not.
     """
     found = find_columns(names, **given)
     if "user" not in found or "item" not in found:
@@ -194,8 +209,8 @@ def rating_columns(names: list[Hashable], **given: Any) -> dict[str, Hashable]:
             "row and one item a column: "
             "Ratings.from_matrix(frame)"
         )
-    if "value" not in found and given.get("value") is None:
-        # A column that is named as times holds no values, even with time=False.
-        used = [*found.values(), find_columns(names).get("time")]
+    # In a log with event types, each row is one event whatever else it holds.
+    if found.keys().isdisjoint({"value", "event"}) and given.get("value") is None:
+        used = [*found.values(), *dated]
         refuse_possible_values([name for name in names if name not in used])
     return found

@@ -20,25 +20,24 @@ def has_returns(events: SparseRows) -> bool:
     return bool(events.values.min(initial=0) < 0)
 
 
-def n_in_common(some: SparseRows, others: SparseRows) -> int:
-    """How many events have the pair, time and value of one of the others. Each of those
-    is matched at most once.
+def events_differ(entries: SparseRows) -> bool:
+    """Whether a pair's events have more to tell than their sum, and so are kept."""
+    return entries.times is not None or entries.types is not None
+
+
+def are_copies(some: SparseRows, others: SparseRows) -> np.ndarray:
+    """The mask of the events that have the pair, value, time and type of one of the
+    others. Each of those is matched at most once.
     """
-    tallies = [
-        pd.DataFrame(
-            {
-                "row": it.rows(),
-                "column": it.indices,
-                "time": it.times,
-                "value": it.values.astype(np.float32),
-            }
-        )
-        .value_counts(sort=False)
-        .reset_index()
-        for it in (some, others)
-    ]
-    both = tallies[0].merge(tallies[1], on=["row", "column", "time", "value"])
-    return int(np.minimum(both["count_x"], both["count_y"]).sum())
+    tables = []
+    for events in (some, others):
+        table = pd.DataFrame(events.per_entry()).assign(row=events.rows())
+        table = table.drop(columns="weights", errors="ignore")
+        table = table.astype({"values": np.float32})
+        turns = table.groupby(list(table), dropna=False, sort=False).cumcount()
+        tables.append(table.assign(turn=turns))
+    matched = tables[0].merge(tables[1], how="left", indicator=True)
+    return (matched["_merge"] == "both").to_numpy()
 
 
 def in_time_order(events: SparseRows) -> SparseRows:

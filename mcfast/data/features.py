@@ -18,7 +18,8 @@ from mcfast.data.columns import plain_name, role_of
 from mcfast.data.ids import IdIndex
 from mcfast.data.inference.dates import as_times
 from mcfast.data.matrices import as_float_matrix
-from mcfast.data.words import Labels
+from mcfast.data.vector_columns import vector_length, with_vectors_spread
+from mcfast.data.words import TAG_SEPARATORS, Labels
 
 Encoding = dict[str, Any]
 Matrix = Any  # a float32 array, or a CSR array where that is much smaller
@@ -73,24 +74,27 @@ class Features:
         )
 
     def learn_encoding(self) -> Encoding:
-        """Numbers and dates are standardised. Anything else is free text or labels: see
-        `Labels`.
+        """Numbers, dates and the elements of vectors are standardised. Anything else is
+        free text or labels: see `Labels`.
         """
         if scipy.sparse.issparse(self.table) or _is_sparse_frame(self.table):
             return {"width": self.table.shape[1]}
-        numeric = [name for name, column in self.table.items() if _is_numeric(column)]
-        numbers = pd.DataFrame(self._numbers(numeric))
-        others = {
-            name: Labels.of(column)
-            for name, column in self.table.items()
-            if not _is_numeric(column)
-        }
-        texts = {
-            name: cells.vocabulary()
-            for name, cells in others.items()
-            if cells.are_free_text()
-        }
-        return {
+        lengths = {name: vector_length(column) for name, column in self.table.items()}
+        vectors = {name: length for name, length in lengths.items() if length}
+        table = with_vectors_spread(self.table, vectors)
+        numeric = [name for name, column in table.items() if _is_numeric(column)]
+        numbers = pd.DataFrame(_numbers(table[numeric]))
+        labels = {}
+        texts = {}
+        for name, column in table.drop(columns=numeric).items():
+            cells = Labels.of(column)
+            if cells.are_free_text():
+                texts[name] = cells.vocabulary()
+            else:
+                labels[name] = cells.split(TAG_SEPARATORS).shared()
+        weights = [np.empty(0, np.float32), *(own for _, own in texts.values())]
+        encoding = {
+            "vectors": list(vectors.items()),
             "numeric": numeric,
             "means": numbers.mean().fillna(0).to_numpy(),
             "deviations": numbers.std(ddof=0)
@@ -98,16 +102,13 @@ class Features:
             .fillna(np.inf)
             .to_numpy(),
             "with_gaps": numbers.isna().any().to_numpy(bool),
-            "labels": [
-                (name, cells.shared())
-                for name, cells in others.items()
-                if name not in texts
-            ],
+            "labels": list(labels.items()),
+            "separators": TAG_SEPARATORS,
             "texts": [(name, words) for name, (words, _) in texts.items()],
-            "word_weights": np.concatenate(
-                [np.empty(0, np.float32), *(weights for _, weights in texts.values())]
-            ),
+            "word_weights": np.concatenate(weights),
         }
+        _refuse_barren_columns(table, encoding)
+        return encoding
 
     def encode(self, encoding: Encoding, ids: np.ndarray) -> Matrix:
         """A row for each of `ids`: zeros for one that the table lacks."""
@@ -139,30 +140,29 @@ class Features:
                     "numbers"
                 )
             return matrix
+        table = self.table
+        if not isinstance(table, pd.DataFrame):
+            raise ValueError("the features must be a table, as they were in the fit")
+        table = with_vectors_spread(table, dict(encoding.get("vectors", ())))
         names = [*encoding["numeric"], *worded_columns(encoding)]
-        if absent := [
-            name for name in names if name not in getattr(self.table, "columns", ())
-        ]:
+        if absent := [name for name in names if name not in table.columns]:
             raise ValueError(
                 "the features lack columns that the model was fitted with: "
                 f"{absent[:10]}"
             )
-        numbers = self._numbers(encoding["numeric"])
-        scores = np.nan_to_num(
-            (numbers - encoding["means"]) / encoding["deviations"]
-        ).clip(-_LIMIT, _LIMIT)
-        dense = np.hstack(
-            [scores, np.isnan(numbers[:, encoding["with_gaps"]])], dtype=np.float32
-        )
+        numbers = _numbers(table[encoding["numeric"]])
+        scores = np.nan_to_num((numbers - encoding["means"]) / encoding["deviations"])
+        gaps = np.isnan(numbers[:, encoding["with_gaps"]])
+        dense = np.hstack([scores.clip(-_LIMIT, _LIMIT), gaps], dtype=np.float32)
+        # The encodings of older files split labels at | alone.
+        separators = encoding.get("separators", "|")
         blocks = [
-            Labels.of(self.table[name]).indicators(labels)
+            Labels.of(table[name]).split(separators).indicators(labels)
             for name, labels in encoding["labels"]
         ]
         weights = encoding.get("word_weights", np.empty(0))
         for name, words in encoding.get("texts", ()):
-            blocks.append(
-                Labels.of(self.table[name]).tf_idf(words, weights[: len(words)])
-            )
+            blocks.append(Labels.of(table[name]).tf_idf(words, weights[: len(words)]))
             weights = weights[len(words) :]
         if not blocks:
             return dense
@@ -175,11 +175,25 @@ class Features:
             else matrix
         )
 
-    def _numbers(self, names: list[Any]) -> np.ndarray:
-        table = self.table[names].copy(deep=False)
-        for name in table.select_dtypes(["datetime", "datetimetz"]):
-            table[name] = as_times(table[name])
-        return as_float_matrix(table).astype(np.float64, copy=False)
+
+def _numbers(table: pd.DataFrame) -> np.ndarray:
+    table = table.copy(deep=False)
+    for name in table.select_dtypes(["datetime", "datetimetz"]):
+        table[name] = as_times(table[name])
+    return as_float_matrix(table).astype(np.float64, copy=False)
+
+
+def _refuse_barren_columns(table: pd.DataFrame, encoding: Encoding) -> None:
+    problems = dict.fromkeys(table.columns[table.isna().all()], "is empty")
+    for name, words in worded_columns(encoding).items():
+        if not words:
+            problem = "has no label or word that some rows share and others lack"
+            problems.setdefault(name, problem)
+    for name, problem in problems.items():
+        raise ValueError(
+            f"the column {name!r} of the features {problem}, so nothing can be learned "
+            "from it: leave it out"
+        )
 
 
 def names_its_rows(features: Any) -> bool:

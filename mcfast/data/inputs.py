@@ -11,6 +11,7 @@ import pandas as pd
 from mcfast.data.cells import as_pandas, is_frame
 from mcfast.data.columns import find_columns, role_of
 from mcfast.data.levels import MAX_LEVELS
+from mcfast.data.log_columns import date_columns, of_events
 from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
 
@@ -18,8 +19,8 @@ _MAX_ID_COLUMNS = 6  # user, item, value, time and a little more
 
 
 def as_ratings(X: Any, y: Any = None, **options: Any) -> Ratings:
-    """`options` are those of the `Ratings` constructor, and apply only to data that is
-    not `Ratings` yet.
+    """`options` are those of the `Ratings` constructor. But for the target, they apply
+    only to data that is not `Ratings` yet.
     """
     if isinstance(X, str | os.PathLike):
         raise TypeError(
@@ -32,7 +33,7 @@ def as_ratings(X: Any, y: Any = None, **options: Any) -> Ratings:
         users, items, times = as_pairs(X)
         return Ratings(users, items, y, time=times, **options)
     if isinstance(X, Ratings):
-        return X
+        return X.with_target(options.get("target"))
     if is_frame(X):
         return Ratings.from_frame(X, **options)
     if not is_sparse(X):
@@ -40,10 +41,20 @@ def as_ratings(X: Any, y: Any = None, **options: Any) -> Ratings:
     return Ratings.from_matrix(X, **options)
 
 
-def as_more_of(kind: str, X: Any, y: Any = None, **options: Any) -> Ratings:
+def as_more_of(
+    kind: str, is_timed: bool, X: Any, y: Any = None, **options: Any
+) -> Ratings:
     """As `as_ratings`, for data that is added to a model. Its values take the model's
     `kind`, however they look.
+
+    For a model with times, a frame's only dates are its times, even if all are equal.
     """
+    if is_timed and is_frame(X) and y is None and options.get("time") is None:
+        X = as_pandas(X)
+        found = find_columns(list(X.columns), value=False, event=False)
+        dated = {} if "time" in found else date_columns(X, list(found.values()))
+        if len(dated) == 1:
+            options["time"] = next(iter(dated))
     if isinstance(X, Ratings):
         relabel = kind == "ratings" and X.may_be_ratings
         return (
@@ -124,7 +135,7 @@ def as_pairs(pairs: Any) -> tuple[Any, Any, Any]:
     if is_frame(pairs):
         frame = as_pandas(pairs)
         names = list(frame.columns)
-        found = find_columns(names, value=False)
+        found = find_columns(names, value=False, event=False)
         if len(names) == 2 and ("user" in found) + ("item" in found) < 2:
             swapped = found.get("user") == names[1] or found.get("item") == names[0]
             return frame.iloc[:, int(swapped)], frame.iloc[:, int(not swapped)], None
@@ -133,11 +144,12 @@ def as_pairs(pairs: Any) -> tuple[Any, Any, Any]:
                 f"cannot tell the user and item columns among {names[:30]}: pass "
                 "those two alone"
             )
-        return (
-            frame[found["user"]],
-            frame[found["item"]],
-            frame[found["time"]] if "time" in found else None,
-        )
+        users = frame[found["user"]]
+        items = frame[found["item"]]
+        if "time" in found:
+            return users, items, frame[found["time"]]
+        times = of_events(date_columns(frame, list(found.values())), users, items)
+        return users, items, times.popitem()[1] if len(times) == 1 else None
     array = pairs if isinstance(pairs, np.ndarray) else np.array(pairs, object)
     if array.shape == (0,):
         return array, array, None

@@ -78,14 +78,13 @@ def infer_kind(sample: np.ndarray | None, name: Hashable, density: float) -> Inf
         return Inference("counts", "every value is 1")
     if kind := kind_by_name(name):
         return Inference(kind, f"the column of values is named {name!r}")
-    if (
-        len(sample) >= _MIN_VALUES
-        and density <= _MAX_DENSITY
-        and are_like_counts(sample)
-    ):
-        return Inference(
-            "counts", "the values are whole numbers, mostly small and a few far larger"
-        )
+    if len(sample) >= _MIN_VALUES and density <= _MAX_DENSITY:
+        if are_like_counts(sample):
+            reason = "the values are whole numbers, mostly small and a few far larger"
+            return Inference("counts", reason)
+        # The lowest rating is never the usual one, but a mere view is the usual event.
+        if np.mean(sample == 1) > 0.5 and sample.min() == 1:
+            return Inference("counts", "most values are 1, and none is lower")
     return Inference("ratings", "the values do not look like counts")
 
 

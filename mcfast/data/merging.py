@@ -8,7 +8,7 @@ import numpy as np
 
 from mcfast._kernels import layout
 from mcfast._kernels.padding import bits
-from mcfast.data.events import has_returns, pair_numbers, totals
+from mcfast.data.events import events_differ, has_returns, pair_numbers, totals
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows, indptr_of
 
@@ -17,8 +17,9 @@ def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
     """Return all the ratings, and the new ones at their positions among those.
 
     A new rating of a known pair replaces the old one, unless it is dated earlier.
-    Counts add up, less any returns, and if they have times every event is kept.
+    Counts add up, less any returns, and with times or types every event is kept.
     """
+    new = new.with_types(old.event_types)
     users, items = (
         old.user_index.union(new.user_ids, "user"),
         old.item_index.union(new.item_ids, "item"),
@@ -36,20 +37,23 @@ def merged(old: Ratings, new: Ratings) -> tuple[Ratings, SparseRows]:
     entries = combined(old.by_user, added, add=True)
     new_events = moved(new.events, rows, columns, entries.shape)
     events = None
-    if entries.times is None:
+    if not events_differ(entries):
         if has_returns(new_events):
             entries = _less_returns(entries, added, new_events)
     elif len(old.events) + len(new_events) > len(entries) or has_returns(new_events):
-        places, _ = layout.locate(
-            old.events.indptr, old.events.indices, new_events.rows(), new_events.indices
-        )
-        events = _spliced(old.events, new_events, places, np.zeros(len(places), bool))
+        events = all_events(old.events, new_events)
         if has_returns(events):
             # What a return undoes depends on its time, so these users are summed anew.
             is_touched = (added.counts > 0).repeat(events.counts)
             entries = combined(entries, totals(events.select(is_touched)))
     ratings = Ratings.from_parts(
-        users, items, entries, old.kind, old.scale, events=events
+        users,
+        items,
+        entries,
+        old.kind,
+        old.scale,
+        events=events,
+        event_types=new.event_types,
     )
     return ratings, added
 
@@ -91,13 +95,9 @@ def moved(
         )
     ]
     indptr = indptr_of(np.bincount(rows[kept], minlength=shape[0]))
-    weights, times = (
-        None if extra is None else extra[kept]
-        for extra in (entries.weights, entries.times)
-    )
-    return SparseRows(
-        indptr, columns[kept], entries.values[kept], shape[1], weights, times
-    )
+    arrays = {name: array[kept] for name, array in entries.per_entry().items()}
+    arrays["indices"] = columns[kept]
+    return SparseRows(indptr, n_columns=shape[1], **arrays)
 
 
 def combined(old: SparseRows, new: SparseRows, add: bool = False) -> SparseRows:
@@ -108,6 +108,12 @@ def combined(old: SparseRows, new: SparseRows, add: bool = False) -> SparseRows:
     if add and found.any():
         new = _with_earlier_counts(new, found, old, places[found])
     return _spliced(old, new, places, found)
+
+
+def all_events(old: SparseRows, new: SparseRows) -> SparseRows:
+    """The events of two logs of one shape, of which none replaces another."""
+    places, _ = layout.locate(old.indptr, old.indices, new.rows(), new.indices)
+    return _spliced(old, new, places, np.zeros(len(places), bool))
 
 
 def _spliced(
@@ -138,7 +144,10 @@ def _spliced(
     indptr[1:] += np.bincount(rows[fresh], minlength=old.n_rows).cumsum()
     indices, values = join(old.indices, new.indices), join(old.values, new.values)
     weights, times = join_optional("weights", 1), join_optional("times", np.nan)
-    return SparseRows(indptr, indices, values, old.n_columns, weights, times)
+    types = None
+    if old.types is not None and new.types is not None:
+        types = join(old.types, new.types)
+    return SparseRows(indptr, indices, values, old.n_columns, weights, times, types)
 
 
 def _filled(entries: SparseRows, name: str, otherwise: float) -> np.ndarray:
@@ -169,6 +178,9 @@ def _with_earlier_counts(
         if np.array_equal(values.astype(np.float32), values)
         else values
     )
-    return replace(
-        new, values=values, weights=weights, times=new.times if times is None else times
-    )
+    types = new.types
+    if types is not None and old.types is not None:
+        types = types.copy()
+        types[found] |= old.types[places]
+    times = new.times if times is None else times
+    return replace(new, values=values, weights=weights, times=times, types=types)

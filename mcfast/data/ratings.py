@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from mcfast._checks import check_choice
 from mcfast.data import splits
 from mcfast.data.building import Facts, Parts, Rules, build
 from mcfast.data.cells import as_numbers, as_pandas, name_of, without_codes
-from mcfast.data.columns import rating_columns
-from mcfast.data.events import in_time_order
+from mcfast.data.event_types import EventTypes, has_types, of_types
+from mcfast.data.events import in_time_order, pair_numbers
 from mcfast.data.ids import IdIndex
+from mcfast.data.log_columns import frame_columns, settled
 from mcfast.data.matrices import Cells, cell_error, cell_weights, matrix_cells
 from mcfast.data.sparse import SparseRows, gather
-from mcfast.data.subsets import reindexed, selected, selected_events
+from mcfast.data.subsets import among, reindexed, selected, selected_events
 from mcfast.errors import RowError
 
 if TYPE_CHECKING:
@@ -41,6 +43,11 @@ class Ratings:
         seconds.
     weight : array-like, default=None
         How much each row counts in a fit; 1 by default.
+    event : array-like, default=None
+        Each row's type, such as "view" or "buy", in any letter case. The rows are then
+        counts, and one with no value counts 1.
+    target : event type or list, default=None
+        What lists should predict, and leave out where the user has it. By default any.
     kind : {"ratings", "counts"}, default=None
         Counts are clicks, plays and purchases, whose repeats add up. By default the
         values are counts if they are all 1, are a series named like plays or quantity,
@@ -65,6 +72,8 @@ class Ratings:
         As given.
     n_dropped : int
         The number of rows left out for having no value or no id.
+    event_types : EventTypes or None
+        Their `names`, and the `targets` among them.
     user_index, item_index : IdIndex
         From ids to positions.
     by_user : SparseRows
@@ -90,6 +99,7 @@ class Ratings:
     is_thinned: bool
     scale: tuple[float, float] | None
     n_dropped: int
+    event_types: EventTypes | None
     _parts: Parts
 
     def __init__(
@@ -100,6 +110,8 @@ class Ratings:
         *,
         time: Any = None,
         weight: Any = None,
+        event: Any = None,
+        target: Any = None,
         kind: str | None = None,
         duplicates: str | None = None,
         missing: Any = None,
@@ -117,9 +129,16 @@ class Ratings:
             else as_numbers(without_codes(values, missing), "value")
         )
         cells = Cells(user_index, item_index, rows, columns, numbers)
-        self._set(
-            *build(cells, name_of(values), values is not None, time, weight, rules)
+        parts, facts = build(
+            cells,
+            name_of(values),
+            values is not None,
+            rules,
+            time=time,
+            weight=weight,
+            event=event,
         )
+        self._set(parts, _with_target(facts, target))
 
     @classmethod
     def from_frame(
@@ -130,6 +149,7 @@ class Ratings:
         value: Any = None,
         time: Any = None,
         weight: Any = None,
+        event: Any = None,
         **options: Any,
     ) -> Ratings:
         """Build from a table with one rating a row.
@@ -139,10 +159,14 @@ class Ratings:
         frame : pandas, Polars or Arrow table
             It is not modified.
         user, item, value, time : column name or position, default=None
-            By default a column is found by its usual name. `value=False` or
-            `time=False` reads none, and `time` may also be an array.
+            By default a column is found by its usual name, and the time may also be the
+            only column of dates. `value=False` or `time=False` reads none, and `time`
+            may also be an array.
         weight : column name, position or array-like, default=None
             No column is taken for weights unasked.
+        event : column name, position or array-like, default=None
+            The event types. By default a column such as event or action is, unless the
+            values are ratings. False reads none.
         **options
             Those of `Ratings`.
 
@@ -162,25 +186,12 @@ class Ratings:
         Ratings(2 counts, 2 users, 1 items)
         """
         frame = as_pandas(frame)
-        roles = {"time": time, "weight": weight}
-        arrays = {
-            role: it
-            for role, it in roles.items()
-            if not isinstance(it, tuple) and np.ndim(it) == 1
-        }
-        roles |= dict.fromkeys(arrays, False)
-        found = rating_columns(
-            list(frame.columns), user=user, item=item, value=value, **roles
-        )
-        column = ({role: frame[name] for role, name in found.items()} | arrays).get
-        return cls(
-            column("user"),
-            column("item"),
-            column("value"),
-            time=column("time"),
-            weight=column("weight"),
-            **options,
-        )
+        given = {"user": user, "item": item, "value": value}
+        given |= {"time": time, "weight": weight, "event": event}
+        columns = settled(*frame_columns(frame, given), given, options)
+        users = columns.pop("user")
+        items = columns.pop("item")
+        return cls(users, items, columns.pop("value", None), **columns, **options)
 
     @classmethod
     def from_matrix(
@@ -211,13 +222,15 @@ class Ratings:
         >>> mcfast.Ratings.from_matrix([[4.0, float("nan")], [0.0, 2.5]]).values
         array([4. , 0. , 2.5])
         """
+        target = options.pop("target", None)
         cells = matrix_cells(matrix)
         cells = cells._replace(values=without_codes(cells.values, missing))
         weights = None if weight is None else cell_weights(matrix, weight)
         try:
-            return cls._of(*build(cells, None, True, None, weights, Rules(**options)))
+            parts, facts = build(cells, None, True, Rules(**options), weight=weights)
         except RowError as error:
             raise cell_error(matrix, error) from None
+        return cls._of(parts, _with_target(facts, target))
 
     @classmethod
     def from_parts(
@@ -229,6 +242,7 @@ class Ratings:
         scale: tuple[float, float] | None = None,
         order: np.ndarray | None = None,
         events: SparseRows | None = None,
+        event_types: EventTypes | None = None,
     ) -> Ratings:
         """Build from parts that are known to be valid, with no checks and no copies.
 
@@ -246,14 +260,15 @@ class Ratings:
             Where each entry stood in the input.
         events : SparseRows, default=None
             Every event, with just the pairs of `by_user`.
+        event_types : EventTypes, default=None
+            What the entries' types stand for, if they have any.
 
         Returns
         -------
         Ratings
         """
-        return cls._of(
-            Parts(user_index, item_index, by_user, order, events), Facts(kind, scale)
-        )
+        parts = Parts(user_index, item_index, by_user, order, events)
+        return cls._of(parts, Facts(kind, scale, event_types=event_types))
 
     @classmethod
     def _of(cls, parts: Parts, facts: Facts) -> Ratings:
@@ -263,7 +278,7 @@ class Ratings:
 
     def _set(self, parts: Parts, facts: Facts) -> None:
         for entries in (parts.by_user, parts.events):
-            for name in ("indptr", "indices", "values", "weights", "times"):
+            for name in ("indptr", "indices", "values", "weights", "times", "types"):
                 if (array := getattr(entries, name, None)) is not None:
                     array.flags.writeable = False
         vars(self).update(facts._asdict(), _parts=parts)
@@ -273,23 +288,15 @@ class Ratings:
             by_user=parts.by_user,
         )
 
-    def _with(self, parts: Parts) -> Ratings:
-        return Ratings._of(
-            parts,
-            Facts(
-                self.kind,
-                self.scale,
-                0,
-                self.kind_reason,
-                self.may_be_ratings,
-                self.is_thinned,
-            ),
-        )
+    @property
+    def _facts(self) -> Facts:
+        return Facts(*(getattr(self, name) for name in Facts._fields))
 
-    def _thinned(self, keep: np.ndarray) -> Ratings:
-        kept = self.select(keep)
-        vars(kept)["is_thinned"] = True
-        return kept
+    def _with(self, parts: Parts, **changes: Any) -> Ratings:
+        return Ratings._of(parts, self._facts._replace(n_dropped=0, **changes))
+
+    def _thinned(self) -> Ratings:
+        return self._with(self._parts, is_thinned=True)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("Ratings cannot be changed; build new ones")
@@ -371,13 +378,66 @@ class Ratings:
 
     @property
     def events(self) -> SparseRows:
-        """Every row of counts with times: as `by_user`, but a pair may repeat, and a
-        negative value is a return.
+        """Every row of counts with times or types. It is as `by_user`, but a pair may
+        repeat, and a negative value is a return.
 
         A pair's events stand together, in no set order. Where nothing was merged, this
         is `by_user` itself.
         """
         return self.by_user if self._parts.events is None else self._parts.events
+
+    @property
+    def target_bits(self) -> int:
+        """The bits of the event types to predict, or 0 if any event is."""
+        return 0 if self.event_types is None else self.event_types.target_bits
+
+    @cached_property
+    def seen(self) -> SparseRows:
+        """The entries that lists leave out: those with an event of the target."""
+        return of_types(self.by_user, self.target_bits)
+
+    def with_target(self, target: Any) -> Ratings:
+        """The same events, of which this type is the one to predict.
+
+        Parameters
+        ----------
+        target : event type, list or None
+            None keeps the present target.
+
+        Returns
+        -------
+        Ratings
+        """
+        if target is None:
+            return self
+        return Ratings._of(self._parts, _with_target(self._facts, target))
+
+    def with_types(self, event_types: EventTypes | None) -> Ratings:
+        """The same events under another log's types and targets.
+
+        Parameters
+        ----------
+        event_types : EventTypes or None
+            The events' own types are added to them. With None, the types are dropped.
+
+        Returns
+        -------
+        Ratings
+            Events that have no types stay so.
+        """
+        own = self.event_types
+        if own is None:
+            return self
+        wider = event_types and event_types.union(own)
+
+        def retyped(entries: SparseRows) -> SparseRows:
+            assert entries.types is not None
+            types = None if wider is None else wider.translated(entries.types, own)
+            return replace(entries, types=types)
+
+        events = None if self._parts.events is None else retyped(self._parts.events)
+        parts = self._parts._replace(by_user=retyped(self.by_user), events=events)
+        return Ratings._of(parts, self._facts._replace(event_types=wider))
 
     def in_given_order(self, per_entry: np.ndarray) -> np.ndarray:
         """Rearrange an array that follows `by_user` into the order in which the ratings
@@ -413,15 +473,28 @@ class Ratings:
         return gather(np.cumsum(present, dtype=np.uint32), order) - np.uint32(1)
 
     def to_frame(self) -> pd.DataFrame:
-        """The ratings as a table with one row for each pair.
+        """The ratings as a table with one row for each pair or, if the events have
+        types, for each event.
 
         Returns
         -------
         DataFrame
-            The columns user, item and value, and time and weight if there are any.
+            The columns user, item and value, and time, weight and event if there are
+            any.
         """
-        columns = {"user": self.users, "item": self.items, "value": self.values}
-        extras = {"time": self.times, "weight": self.weights}
+        if self.event_types is None:
+            columns = {"user": self.users, "item": self.items, "value": self.values}
+            extras = {"time": self.times, "weight": self.weights}
+        else:
+            events = self.events
+            assert events.types is not None
+            columns = {
+                "user": self.user_ids[events.rows()],
+                "item": self.item_ids[events.indices],
+                "value": events.values.astype(np.float64),
+                "event": self.event_types.named(events.types),
+            }
+            extras = {"time": events.times, "weight": events.weights}
         return pd.DataFrame(
             columns
             | {name: extra for name, extra in extras.items() if extra is not None}
@@ -452,6 +525,47 @@ class Ratings:
         Ratings
         """
         return self._with(selected(self._parts, keep, keep_ids))
+
+    def select_events(self, keep: np.ndarray, *, keep_ids: bool = False) -> Ratings:
+        """Keep some of the events.
+
+        Parameters
+        ----------
+        keep : boolean array
+            A mask in the order of `events`.
+        keep_ids : bool, default=False
+            As in `select`.
+
+        Returns
+        -------
+        Ratings
+        """
+        return self._with(selected_events(self._parts, keep, keep_ids))
+
+    def among(self, users: np.ndarray, items: np.ndarray) -> Ratings:
+        """Keep only some of the ids, and their entries.
+
+        Parameters
+        ----------
+        users, items : int32 array
+            Their ascending positions.
+
+        Returns
+        -------
+        Ratings
+        """
+        return self._with(among(self._parts, users, items))
+
+    def only_targets(self) -> Ratings:
+        """The events of the target, under the same ids. With no target, all are.
+
+        Returns
+        -------
+        Ratings
+        """
+        if not self.target_bits:
+            return self
+        return self.select_events(self._are_targets, keep_ids=True)
 
     def reindexed(self, user_index: IdIndex, item_index: IdIndex) -> Ratings:
         """The same ratings under indexes that hold these ids and more.
@@ -490,7 +604,8 @@ class Ratings:
             What goes to test: random ratings; random ones of each user; the last ones
             of each user; all from some time on; or all ratings of some users. "last"
             and "time" cut between events, so an item that was bought before the cut and
-            again after it is on both sides.
+            again after it is on both sides. With a target, only its events are chosen,
+            and the events that led up to them stay in training.
         at : date, ISO text or number, default=None
             With `by="time"`, the moment at which the test begins, in place of
             `test_size`.
@@ -516,26 +631,38 @@ class Ratings:
                 'at= goes with by="time", and takes the place of test_size='
             )
         test_size = (1 if by == "last" else 0.1) if test_size is None else test_size
-        if self._parts.events is None or by not in ("time", "last"):
-            entries = self.by_user
-            test = (
-                splits.WAYS[by](entries, test_size, random_state)
-                if at is None
-                else splits.from_moment(entries, at)
-            )
-            return self._thinned(~test) if by in ("random", "user") else self.select(
-                ~test
-            ), self.select(test)
-        events = in_time_order(self.events)
-        test = (
-            splits.later_events(events, by, test_size, random_state)
-            if at is None
-            else splits.from_moment(events, at)
-        )
-        parts = self._parts._replace(events=events)
-        return self._with(selected_events(parts, ~test)), self._with(
-            selected_events(parts, test)
-        )
+        if by == "new_users":
+            test = splits.whole_users(self.by_user, test_size, random_state)
+            return self.select(~test), self.select(test)
+        if by in ("random", "user"):
+            return self._cut(splits.WAYS[by](self.seen, test_size, random_state))
+        whole = self
+        if self._parts.events is not None:
+            whole = self._with(self._parts._replace(events=in_time_order(self.events)))
+        events = whole.events
+        if at is None:
+            counted = whole._are_targets
+            if self.kind == "counts":
+                counted = counted & (events.values >= 0)
+            test = splits.later_events(events, counted, by, test_size, random_state)
+        else:
+            test = splits.from_moment(events, at)
+        return whole.select_events(~test), whole.select_events(test)
+
+    @property
+    def _are_targets(self) -> np.ndarray:
+        """The mask of the `events` to predict."""
+        return has_types(self.events, self.target_bits)
+
+    def _cut(self, test: np.ndarray) -> tuple[Ratings, Ratings]:
+        """Split at random, by a mask of the entries in `seen`."""
+        if not self.target_bits:
+            return self.select(~test)._thinned(), self.select(test)
+        is_chosen = has_types(self.by_user, self.target_bits)
+        is_chosen[is_chosen] = test
+        chosen = is_chosen[pair_numbers(self.events)] & self._are_targets
+        test = splits.with_sequels(self.events, chosen)
+        return self.select_events(~test)._thinned(), self.select_events(test)
 
     def folds(
         self, k: int = 5, random_state: int | None = 0
@@ -564,8 +691,15 @@ class Ratings:
         ... ]
         [2, 2]
         """
-        numbers = splits.fold_numbers(self.by_user, k, random_state)
-        return (
-            (self._thinned(numbers != fold), self.select(numbers == fold))
-            for fold in range(k)
+        numbers = splits.fold_numbers(self.seen, k, random_state)
+        return (self._cut(numbers == fold) for fold in range(k))
+
+
+def _with_target(facts: Facts, target: Any) -> Facts:
+    if target is None:
+        return facts
+    if facts.event_types is None:
+        raise ValueError(
+            f"target={target!r} needs events with types: name their column with event="
         )
+    return facts._replace(event_types=facts.event_types.with_target(target))

@@ -1,5 +1,7 @@
 """Pairs that occur more than once."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mcfast.data.sparse import SparseRows
@@ -64,6 +66,7 @@ def merge_repeats(entries: SparseRows, repeat: np.ndarray, how: str) -> SparseRo
             None if weights is None else total(weights),
         )
     times = None if entries.times is None else np.fmax.reduceat(entries.times, starts)
-    return SparseRows(
-        merged.indptr, merged.indices, values, merged.n_columns, weights, times
-    )
+    types = entries.types
+    if types is not None:
+        types = np.bitwise_or.reduceat(types, starts)
+    return replace(merged, values=values, weights=weights, times=times, types=types)

@@ -34,24 +34,25 @@ def check_something_is_left(n_rows: int, any_usable: bool, any_weight: bool) -> 
         raise ValueError("every weight is zero")
 
 
+def check_lengths(**columns: np.ndarray | None) -> None:
+    lengths = {name: len(it) for name, it in columns.items() if it is not None}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the columns differ in length: {lengths}")
+
+
 def checked_rows(
     cells: Cells, times: np.ndarray | None, weights: np.ndarray | None, missing_ids: str
 ) -> np.ndarray:
     """The checks that any part of the input can make alone. Returns the mask of the
     rows that stay.
     """
-    given = {
-        "users": cells.rows,
-        "items": cells.columns,
-        "values": cells.values,
-        "times": times,
-        "weights": weights,
-    }
-    lengths = {
-        name: len(column) for name, column in given.items() if column is not None
-    }
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"the columns differ in length: {lengths}")
+    check_lengths(
+        users=cells.rows,
+        items=cells.columns,
+        values=cells.values,
+        times=times,
+        weights=weights,
+    )
     if len(cells.rows) > MAX_RATINGS:
         raise ValueError(
             f"one process holds at most {MAX_RATINGS:,} ratings; got "

@@ -123,6 +123,7 @@ class SparseRows:
     n_columns: int
     weights: np.ndarray | None = None
     times: np.ndarray | None = None  # float64; NaN where unknown
+    types: np.ndarray | None = None  # uint32: see event_types.py
 
     @classmethod
     def from_entries(
@@ -137,7 +138,7 @@ class SparseRows:
             np.ascontiguousarray(rows, np.int32),
             np.ascontiguousarray(columns, np.int32),
         )
-        return sorted_rows(rows, columns, values, None, None, shape)[0]
+        return sorted_rows(rows, columns, shape, values=values)[0]
 
     @classmethod
     def from_dense(cls, matrix: np.ndarray) -> SparseRows:
@@ -182,6 +183,7 @@ class SparseRows:
             "values": self.values,
             "weights": self.weights,
             "times": self.times,
+            "types": self.types,
         }
         return {name: array for name, array in arrays.items() if array is not None}
 
@@ -264,7 +266,7 @@ class SparseRows:
         return replace(self, values=values)
 
     def transposed(self, n_jobs: int | None = -1) -> SparseRows:
-        """The same entries by column."""
+        """The same entries by column, without their types."""
 
         def move(payload: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             return _bucket(self.indices, self.n_columns, self.indptr, payload, n_jobs)
@@ -372,18 +374,16 @@ class SparseRows:
 def sorted_rows(
     rows: np.ndarray,
     columns: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray | None,
-    times: np.ndarray | None,
     shape: tuple[int, int],
+    **per_entry: np.ndarray | None,
 ) -> tuple[SparseRows, np.ndarray | None]:
     """Return the entries in order, with any repeats, and each one's place in the input
-    as `sort_entries` gives it.
+    as `sort_entries` gives it. `per_entry` has the values, and any other such fields.
     """
     indptr, indices, order = sort_entries(rows, columns, shape)
-    weights, times = (
-        None if extra is None else gather(extra, order) for extra in (weights, times)
-    )
-    return SparseRows(
-        indptr, indices, gather(values, order), shape[1], weights, times
-    ), order
+    arrays = {
+        name: gather(array, order)
+        for name, array in per_entry.items()
+        if array is not None
+    }
+    return SparseRows(indptr, indices, n_columns=shape[1], **arrays), order

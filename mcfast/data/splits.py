@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mcfast._checks import check_number
-from mcfast.data.events import has_returns
+from mcfast.data.events import pair_numbers
 from mcfast.data.inference.dates import as_times
 from mcfast.data.sparse import SparseRows
 
@@ -111,20 +111,41 @@ def from_moment(entries: SparseRows, at: Any) -> np.ndarray:
 
 
 def later_events(
-    events: SparseRows, by: str, test_size: float, random_state: int | None
+    events: SparseRows,
+    counted: np.ndarray,
+    by: str,
+    test_size: float,
+    random_state: int | None,
 ) -> np.ndarray:
-    """A split by "time" or "last". Only purchases count; a return goes to test if it is
-    no earlier than they are.
+    """A split of the `counted` events by "time" or "last".
+
+    Any other, such as a return or a view, goes to test if it is no earlier than they.
     """
-    if not has_returns(events):
+    if counted.all():
         return WAYS[by](events, test_size, random_state)
-    times, bought = _times(events), events.values >= 0
+    times = _times(events)
     test = np.zeros(len(events), bool)
-    test[bought] = WAYS[by](events.select(bought), test_size, random_state)
+    test[counted] = WAYS[by](events.select(counted), test_size, random_state)
     groups = events.rows() if by == "last" else np.zeros(len(events), np.int32)
-    cuts = np.full(events.n_rows, np.inf)
-    np.minimum.at(cuts, groups[test], times[test])
-    return test | (~bought & (times >= cuts[groups]))
+    return test | (~counted & from_first(test, times, groups))
+
+
+def with_sequels(events: SparseRows, chosen: np.ndarray) -> np.ndarray:
+    """The mask of the chosen events, and of all that their pairs have from then on.
+
+    What led up to a purchase may be known, but what followed would give it away.
+    """
+    if events.times is None:
+        return chosen
+    times = np.nan_to_num(events.times, nan=-np.inf)
+    return chosen | from_first(chosen, times, pair_numbers(events))
+
+
+def from_first(marked: np.ndarray, times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The mask of the events that are no earlier than a marked one of their group."""
+    cuts = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(cuts, groups[marked], times[marked])
+    return times >= cuts[groups]
 
 
 def fold_numbers(entries: SparseRows, k: int, random_state: int | None) -> np.ndarray:

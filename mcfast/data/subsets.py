@@ -52,17 +52,33 @@ def selected(parts: Parts, keep: np.ndarray, keep_ids: bool = False) -> Parts:
     )
 
 
-def selected_events(parts: Parts, keep: np.ndarray) -> Parts:
+def selected_events(parts: Parts, keep: np.ndarray, keep_ids: bool = False) -> Parts:
     """The events marked in `keep`, merged anew. A pair of which only returns are left
     goes.
     """
-    assert parts.events is not None
+    if parts.events is None:
+        return selected(parts, keep, keep_ids)
     pairs, kept_pairs = pair_numbers(parts.events), np.zeros(len(parts.by_user), bool)
     kept_pairs[pairs[keep & (parts.events.values >= 0)]] = True
-    some = selected(parts, kept_pairs)
+    some = selected(parts, kept_pairs, keep_ids)
     assert some.events is not None
     events = some.events.select(keep[kept_pairs[pairs]])
     return some._replace(by_user=totals(events), events=events)
+
+
+def among(parts: Parts, users: np.ndarray, items: np.ndarray) -> Parts:
+    """The users and items at these ascending positions, and their entries."""
+
+    def narrowed(index: IdIndex, kept: np.ndarray) -> IdIndex:
+        return index if len(kept) == len(index) else IdIndex(index.labels[kept])
+
+    entries, events = (
+        None if it is None else it.take_rows(users).take_columns(items)
+        for it in (parts.by_user, parts.events)
+    )
+    assert entries is not None
+    indexes = narrowed(parts.user_index, users), narrowed(parts.item_index, items)
+    return Parts(*indexes, entries, None, events)
 
 
 def reindexed(parts: Parts, users: IdIndex, items: IdIndex) -> Parts:
@@ -76,8 +92,7 @@ def reindexed(parts: Parts, users: IdIndex, items: IdIndex) -> Parts:
         if (np.diff(rows) < 0).any() or (np.diff(columns) < 0).any():
             return sort_cells(
                 Cells(users, items, rows[old.rows()], columns[old.indices], old.values),
-                old.weights,
-                old.times,
+                {"weights": old.weights, "times": old.times, "types": old.types},
             )
         counts = np.zeros(len(users) + 1, np.int64)
         counts[rows + 1] = old.counts

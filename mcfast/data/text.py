@@ -34,9 +34,10 @@ GAP_WORDS = (
 _GAP_SET = frozenset(GAP_WORDS)
 # Digits that a float would spoil: a leading zero, or more of them than it holds.
 SPOILED_AS_FLOAT = r"\s*(0\d+|-?\d{16,})\s*"
-_SIGNED_NUMBER = r"[-+][.,]?\d([.,]?\d)*\.?([eE][-+]?\d+)?"
+_GROUP_MARKS = "'\u2019\xa0\u202f"  # beside points, commas and spaces
+_SIGNED_NUMBER = rf"[-+][.,]?\d([.,{_GROUP_MARKS}]?\d| \d{{3}})*\.?([eE][-+]?\d+)?"
 _ANY_NUMBER = re.compile(
-    r"[-+\u2212]?[.,]?\d([.,'\u2019\xa0\u202f]?\d| \d{3})*\.?([eE][-+]?\d+)?"
+    rf"[-+\u2212]?[.,]?\d([.,{_GROUP_MARKS}]?\d| \d{{3}})*\.?([eE][-+]?\d+)?"
     r"|[-+]?(?i:inf(inity)?)"
 )
 _FORMULA_STARTS = "-=+@\t\r"

@@ -16,6 +16,28 @@ import scipy.sparse
 # The vocabulary is learned from at most so many rows, and keeps the commonest words.
 _SAMPLE_ROWS, _MOST_WORDS = 100_000, 30_000
 _COMMONEST = 0.99  # a word in a larger share of the rows tells none from another
+# Commas and semicolons, the Chinese and Arabic ones too.
+TAG_SEPARATORS = ",;\uff0c\uff1b\u3001\u060c"
+# Scripts that put no spaces between words, and the Japanese mark of a long vowel.
+_UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}" "\u30fc"
+)
+_WORD = r"\S\S+"
+
+
+def as_words(texts: pa.Array) -> pa.Array:
+    """Each text's words in lower case, with only spaces between them.
+
+    A word is a run of letters, their marks and digits. In a script without spaces, each
+    two characters in a row stand for one, as is usual in search engines.
+    """
+    replace = pc.replace_substring_regex
+    texts = pc.utf8_lower(texts)
+    spaced = replace(texts, rf"[^\pL\pM\pN_]+|[{_UNSPACED}]+", " ")
+    runs = replace(texts, f"[^{_UNSPACED}]+", " ")
+    shifted_runs = replace(runs, r"\S(\S*)", r"\1")
+    pairs = [replace(it, r"(\S\S)", r"\1 ") for it in (runs, shifted_runs)]
+    return pc.binary_join_element_wise(spaced, *pairs, pa.scalar(" ", texts.type))
 
 
 @dataclass(frozen=True)
@@ -38,12 +60,14 @@ class Labels:
             lists = pa.array(
                 list(map(_parts, column.tolist())), pa.list_(pa.large_string())
             )
-        labels, rows = (
-            pc.utf8_trim_whitespace(lists.flatten()),
-            lists.value_parent_indices(),
-        )
+        return cls._of_lists(lists, np.arange(len(column)), len(column))
+
+    @classmethod
+    def _of_lists(cls, lists: pa.Array, rows: np.ndarray, n_rows: int) -> Labels:
+        labels = pc.utf8_trim_whitespace(lists.flatten())
         filled = pc.not_equal(labels, "")
-        return cls(labels.filter(filled), rows.filter(filled).to_numpy(), len(column))
+        parents = lists.value_parent_indices().filter(filled).to_numpy()
+        return cls(labels.filter(filled), rows[parents], n_rows)
 
     def are_free_text(self) -> bool:
         """Whether most are phrases: three words or more, or two that no other
@@ -51,10 +75,15 @@ class Labels:
         """
         coded = self.labels.dictionary_encode()
         counts = np.bincount(coded.indices.to_numpy(), minlength=len(coded.dictionary))
-        n_words = pc.list_value_length(
-            pc.utf8_split_whitespace(coded.dictionary, max_splits=2)
-        ).to_numpy()
+        # The start of a long text is enough to tell.
+        starts = pc.utf8_slice_codeunits(coded.dictionary, 0, 100)
+        n_words = pc.count_substring_regex(as_words(starts), _WORD).to_numpy()
         return bool(2 * counts[n_words + (counts == 1) > 2].sum() > len(self.labels))
+
+    def split(self, separators: str) -> Labels:
+        """The parts of each label between these characters."""
+        parts = pc.split_pattern_regex(self.labels, f"[{separators}]")
+        return Labels._of_lists(parts, self.rows, self.n_rows)
 
     def shared(self) -> list[str]:
         """The sorted labels that several rows have. A label of one row says nothing
@@ -92,10 +121,14 @@ class Labels:
                 pc.sort_indices(sample)[:: 1 + len(sample) // _SAMPLE_ROWS]
             )
         counter = CountVectorizer(
-            min_df=2, max_df=_COMMONEST, max_features=_MOST_WORDS, binary=True
+            token_pattern=_WORD,
+            min_df=2,
+            max_df=_COMMONEST,
+            max_features=_MOST_WORDS,
+            binary=True,
         )
         try:
-            counts = counter.fit_transform(sample.to_pylist())
+            counts = counter.fit_transform(as_words(sample).to_pylist())
         except ValueError:  # no word is left
             return [], np.empty(0, np.float32)
         return counter.get_feature_names_out().tolist(), TfidfTransformer().fit(
@@ -120,9 +153,10 @@ class Labels:
             self.n_rows,
         )
         distinct = pieces.labels.unique()
-        counts = CountVectorizer(vocabulary=words, dtype=np.float32).transform(
-            distinct.to_pylist()
+        counter = CountVectorizer(
+            token_pattern=_WORD, vocabulary=words, dtype=np.float32
         )
+        counts = counter.transform(as_words(distinct).to_pylist())
         marks = scipy.sparse.csr_array(
             pieces._indicators(distinct) @ counts
         ).sorted_indices()

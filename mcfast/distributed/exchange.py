@@ -52,7 +52,14 @@ class Entries(NamedTuple):
         ]
 
     def sorted(self, shape: tuple[int, int]) -> tuple[SparseRows, np.ndarray | None]:
-        return sorted_rows(*self, shape)
+        return sorted_rows(
+            self.rows,
+            self.columns,
+            shape,
+            values=self.values,
+            weights=self.weights,
+            times=self.times,
+        )
 
 
 def cut_by_column(

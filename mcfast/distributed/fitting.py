@@ -126,6 +126,10 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], Rules]:
     """Take what concerns the data out of `options`."""
     if options.pop("wide", None):
         raise ValueError("a cluster reads one rating a row, not a wide table")
+    if options.pop("target", None) is not None:
+        raise ValueError(
+            "a cluster takes all events as one type, so target= needs mcfast.fit"
+        )
     reading = {name: options.pop(name) for name in _READING if name in options}
     return reading, Rules(
         **{it.name: options.pop(it.name) for it in fields(Rules) if it.name in options}

@@ -131,7 +131,7 @@ def find_parts(ratings: Any, options: dict[str, Any]) -> list[Any]:
         raise TypeError(
             f"{min(of_files)}= says how to read a file, and this is a DataFrame"
         )
-    names = rating_columns(list(ratings.columns), **given)
+    names = rating_columns(list(ratings.columns), (), **given)
     return [
         dask.delayed(FramePart)(frame, names, missing)
         for frame in ratings[list(names.values())].to_delayed()

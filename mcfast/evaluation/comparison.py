@@ -10,10 +10,10 @@ import pandas as pd
 
 from mcfast._progress import progress_bar
 from mcfast.base import Model
-from mcfast.data.inputs import as_ratings
 from mcfast.data.ratings import Ratings
-from mcfast.evaluation.trials import Contest, by_label
+from mcfast.evaluation.trials import Contest, by_label, read_data
 from mcfast.models.registry import as_model, model_class, model_names
+from mcfast.models.rules.popular import Popular
 
 
 def compare(
@@ -27,18 +27,21 @@ def compare(
         All the data, which is split here.
     models : list, dict or "all", default=None
         Names or models, {label: model}, or all for this kind of data. By default, those
-        that suit it.
+        that suit it. On counts these include two rules of `Popular`: recent
+        best-sellers, and the user's own history.
     verbose : bool, default=None
         Whether to show a progress bar. By default one appears on a terminal, after two
         seconds.
     **options
         ``test_size``, ``by``, ``at`` and ``random_state`` give the split, as in
-        `Ratings.split`; by default a random tenth is tested. Instead, ``folds``
-        averages over that many folds, or ``test`` is data to test on. ``metric`` is
-        what to sort by: "rmse" for ratings and "ndcg" for counts, unless another
-        measure is named. ``n``, ``threshold``, ``exclude_seen`` and ``unknown`` are as
-        in `evaluate`. ``user_features`` and ``item_features`` go to the models that
-        take them.
+        `Ratings.split`; by default a random tenth is tested. With ``by="new_users"``,
+        half of each newcomer's events are their history, and the rest are to be found.
+        Instead, ``folds`` averages over that many folds, or ``test`` is data to test
+        on. ``metric`` is what to sort by: "rmse" for ratings and "ndcg" for counts,
+        unless another measure is named. ``history``, ``n``, ``threshold``,
+        ``exclude_seen`` and ``unknown`` are as in `evaluate`, and ``event`` and
+        ``target`` as in `Ratings`. ``user_features`` and ``item_features`` go to the
+        models that take them.
 
     Returns
     -------
@@ -59,7 +62,7 @@ def compare(
     only_counts = chosen is not None and all(
         model.input_kind == "counts" for model in chosen.values()
     )
-    ratings = as_ratings(data, kind="counts" if only_counts else None)
+    ratings = read_data(data, "counts" if only_counts else None, options)
     chosen = chosen or _labelled(_suitable(ratings, everything=models == "all"))
     of_counts = ratings.kind == "counts" or any(
         model.input_kind == "counts" for model in chosen.values()
@@ -92,12 +95,22 @@ def compare(
     )
 
 
-def _suitable(ratings: Ratings, everything: bool) -> list[str]:
+def _suitable(ratings: Ratings, everything: bool) -> list[Model]:
     classes = map(model_class, model_names())
-    return [
-        cls.__name__
+    models = [
+        cls()
         for cls in classes
         if (ratings.kind in cls.kinds() if everything else cls.suits(ratings))
+    ]
+    if ratings.kind != "counts":
+        return models
+    # The rules that a shop would use without any model.
+    if ratings.by_user.times is None:
+        return [*models, Popular(personal=True)]
+    return [
+        *models,
+        Popular(half_life="auto"),
+        Popular(half_life="auto", personal=True),
     ]
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from mcfast._checks import check_number
 from mcfast.base import Model
-from mcfast.data.inputs import as_ratings
-from mcfast.serving.leaks import refuse_training_pairs
+from mcfast.serving.histories import read_histories
+from mcfast.serving.leaks import refuse_history_pairs, refuse_training_pairs
 from mcfast.serving.prediction import prediction_errors
-from mcfast.serving.ranking import DEFAULT_LENGTH, list_quality
+from mcfast.serving.ranking import DEFAULT_LENGTH, as_test, list_quality
+from mcfast.serving.sessions import users_with_histories
 from mcfast.serving.variety import Variety
 
 
@@ -17,6 +18,7 @@ def evaluate(
     test: Any,
     n: int | None = None,
     *,
+    history: Any = None,
     threshold: float | None = None,
     exclude_seen: bool = True,
     unknown: str | None = None,
@@ -31,10 +33,15 @@ def evaluate(
     model : Model
         A fitted model.
     test : Ratings, DataFrame or matrix
-        Ratings that the model was not fitted to.
+        Ratings that the model was not fitted to. If it has a target, only events of
+        that type count, or all if they have no types.
     n : int, default=None
         Also measure each test user's top `n` among all unseen items. For a model of
         counts, 10 by default.
+    history : Ratings, DataFrame, dict or list, default=None
+        What the test's users did before, which the model has not seen. They are served
+        as by `Model.recommend_for`: a newcomer from this alone, and a known user as in
+        a live session. A list holds the histories of newcomers 0, 1, 2 and so on.
     threshold : float, default=None
         The least value that makes a test item relevant. By default all ratings are, and
         counts above zero.
@@ -65,15 +72,21 @@ def evaluate(
     >>> list(mcfast.evaluate(mcfast.fit(train), test))
     ['rmse', 'mae']
     """
-    fitted, variety = model.fitted, Variety(diversity, novelty)
-    ratings, of_counts = (
-        as_ratings(test, kind=fitted.input_kind),
-        fitted.input_kind == "counts",
-    )
+    fitted = model.fitted
+    variety = Variety(diversity, novelty)
+    ratings = as_test(fitted, test)
+    of_counts = fitted.input_kind == "counts"
     check_number("n", n, 1, integer=True, also=[None])
     check_number("threshold", threshold, -math.inf, also=[None])
-    if not allow_training_pairs:
+    has_ids = not isinstance(history, list)
+    if has_ids and not allow_training_pairs:
         refuse_training_pairs(fitted, ratings)
+    served = None
+    if history is not None:
+        histories = read_histories(history, fitted)
+        served = users_with_histories(fitted, ratings.user_ids, histories, has_ids)
+        if not allow_training_pairs:
+            refuse_history_pairs(fitted, ratings, served)
     if n is None and not of_counts:
         if threshold is not None or variety:
             option = (
@@ -87,8 +100,11 @@ def evaluate(
                 f"{option} decides what a list should hold, so it needs the lists' "
                 "length: pass n=10"
             )
-        return prediction_errors(fitted, ratings, unknown)
+        return prediction_errors(fitted, ratings, unknown, served)
+    n = n or DEFAULT_LENGTH
     lists = list_quality(
-        fitted, ratings, n or DEFAULT_LENGTH, unknown, threshold, exclude_seen, variety
+        fitted, ratings, n, unknown, threshold, exclude_seen, variety, served
     )
-    return lists if of_counts else prediction_errors(fitted, ratings, unknown) | lists
+    if of_counts:
+        return lists
+    return prediction_errors(fitted, ratings, unknown, served) | lists

@@ -46,6 +46,21 @@ def by_label(models: Iterable[Model]) -> dict[str, Model]:
     return labelled
 
 
+def read_data(data: Any, kind: str | None, options: dict[str, Any]) -> Ratings:
+    """The data, read with `event` and `target`, which this takes out of `options`."""
+    given = {name: options.pop(name) for name in ("event", "target") if name in options}
+    if "event" in given and isinstance(data, Ratings):
+        raise ValueError("event must be given when the Ratings are built")
+    return as_ratings(data, kind=kind, **given)
+
+
+def _halves(newcomers: Ratings, random_state: int | None) -> tuple[Ratings, Ratings]:
+    """Half of each user's events as their history, the earlier if there are times."""
+    times = newcomers.events.times
+    is_timed = times is not None and not np.isnan(times).any()
+    return newcomers.split(0.5, random_state, by="last" if is_timed else "user")
+
+
 @dataclass
 class Contest:
     """The splits, the measure and the options under which every model or setting is
@@ -65,6 +80,7 @@ class Contest:
         of_counts: bool,
         *,
         test: Any = None,
+        history: Any = None,
         test_size: float | None = None,
         by: str = "random",
         at: Any = None,
@@ -89,16 +105,21 @@ class Contest:
                 "choose one way to test: test=, folds=, or a split with test_size= "
                 "and by="
             )
+        if history is not None and test is None:
+            raise ValueError('history= goes with test=; by="new_users" makes both')
         if test is not None:
             test = as_ratings(test, kind=ratings.kind if of_counts else None)
             if is_interleaved(ratings, test):
                 # As after a random `split`, the lists then leave time out.
-                ratings = ratings._thinned(np.ones(len(ratings), bool))
+                ratings = ratings._thinned()
             splits = [(ratings, test)]
         elif folds is not None:
             splits = list(ratings.folds(folds, random_state))
         else:
-            splits = [ratings.split(test_size, random_state, by=by, at=at)]
+            train, held_out = ratings.split(test_size, random_state, by=by, at=at)
+            if by == "new_users":
+                history, held_out = _halves(held_out, random_state)
+            splits = [(train, held_out)]
         if test is None and by == "random":
             # After a random split, unknown ids mean sparse data and no mistake.
             unknown = unknown or "baseline"
@@ -107,6 +128,7 @@ class Contest:
         )
         scoring = {
             "n": n,
+            "history": history,
             "threshold": threshold,
             "exclude_seen": exclude_seen,
             "unknown": unknown,

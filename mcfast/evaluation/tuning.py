@@ -17,8 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from mcfast._checks import check_number
 from mcfast._progress import progress_bar
 from mcfast.base import Model
-from mcfast.data.inputs import as_ratings
-from mcfast.evaluation.trials import Contest
+from mcfast.evaluation.trials import Contest, read_data
 from mcfast.models.registry import as_model
 from mcfast.models.side_features import FeatureModel
 
@@ -88,7 +87,7 @@ def tune(
     check_number("n_trials", n_trials, 1, integer=True)
     check_number("timeout", timeout, 0, strict=True, also=[None])
     start = as_model(model)
-    ratings = as_ratings(data, kind=start.input_kind)
+    ratings = read_data(data, start.input_kind, options)
     contest = Contest.of(
         ratings, "counts" in (start.input_kind, ratings.kind), **options
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mcfast.errors import RowError
+from mcfast.io import stata
 from mcfast.io.delimited import DelimitedSheet
 from mcfast.io.layout import Expectation
 from mcfast.io.matrix_market import is_matrix_market
@@ -20,6 +21,8 @@ _UNREADABLE = {
     b"MATLAB ": "a MATLAB file: load it with scipy.io.loadmat",
     b"\x93NUMPY": "a NumPy file: load it with numpy.load",
     b"ARROW1": "a Feather file: load it with pandas.read_feather",
+    b"$FL2": "an SPSS file: load it with pandas.read_spss",
+    b"$FL3": "an SPSS file: load it with pandas.read_spss",
     b"%PDF": "a PDF document, not a table",
     b'{"': "JSON: load it with pandas.read_json",
     b"[{": "JSON: load it with pandas.read_json",
@@ -59,6 +62,8 @@ def open_sheet(
         raise ValueError("this is a tar archive: unpack it first")
     if is_matrix_market(data):
         raise ValueError("a Matrix Market file can be read only as ratings")
+    if stata.is_stata(data):
+        data = stata.as_parquet(data)
     if data[:4] == b"PAR1":
         from mcfast.io.parquet import ParquetSheet
 

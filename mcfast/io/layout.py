@@ -253,7 +253,7 @@ class _Sample:
         row, below = self.rows[k], self.rows[k + 1 :]
         cells = row.cells
         if self.is_list:
-            return certain or role_of(cells[0]) == "item"
+            return certain or role_of(cells[0]) in ("user", "item")
         if (
             self.width > 1
             and sum(map(bool, cells)) < 2

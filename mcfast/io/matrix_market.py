@@ -12,7 +12,7 @@ from mcfast._checks import check_memory
 from mcfast.io.source import Bytes, as_cell, as_utf8
 
 _BANNER = re.compile(
-    rb"\s*%%matrixmarket +matrix +(coordinate|array) +(\w+) +([\w-]+)[ \t]*",
+    rb"\s*%%matrixmarket +matrix +(coordinate|array) +([\w-]+) +([\w-]+)[ \t]*",
     re.IGNORECASE,
 )
 _SIZES = re.compile(
@@ -45,7 +45,7 @@ def read_matrix_market(data: Bytes, encoding: str | None) -> Any:
             "of its sizes"
         )
     layout, field, symmetry = (word.decode().lower() for word in banner.groups())
-    if field not in ("real", "double", "integer", "pattern"):
+    if field not in ("real", "double", "integer", "unsigned-integer", "pattern"):
         raise ValueError(
             f"line 1 says that the values are {field}, and only real ones can be read"
         )

@@ -15,6 +15,8 @@ from mcfast.io.options import FileOptions
 from mcfast.io.sheet import Sheet
 from mcfast.io.source import Bytes
 
+_UNNAMED = ("__index_level_", "__null_dask_index__")
+
 
 class ParquetSheet(Sheet):
     typed = True
@@ -24,15 +26,13 @@ class ParquetSheet(Sheet):
         with _damage_named():
             self._file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         schema = self._file.schema_arrow
-        # pandas stores an index after the columns, and under a made-up name if it has
-        # none.
+        # pandas and Dask store an index after the columns, and under a made-up name if
+        # it has none.
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         stored = [name for name in index if isinstance(name, str)]
         self._stored = stored + [name for name in schema.names if name not in stored]
         self._range = _range_of_ids(index, self._file.metadata.num_rows)
-        names = [
-            "" if name.startswith("__index_level_") else name for name in self._stored
-        ]
+        names = ["" if name.startswith(_UNNAMED) else name for name in self._stored]
         self.header_rows = [
             names if self._range is None else [str(index[0]["name"] or ""), *names]
         ]

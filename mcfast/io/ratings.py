@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mcfast.data.columns import ROLES, find_positions
+from mcfast.data.log_columns import settled
 from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
 from mcfast.data.text import in_parallel, is_number
@@ -18,7 +19,7 @@ from mcfast.io.layout import Expectation, NoRows
 from mcfast.io.matrix_market import is_matrix_market, read_matrix_market
 from mcfast.io.numbers import NumberStyle, read_numbers
 from mcfast.io.options import FileOptions, FilePath
-from mcfast.io.roles import find_roles, looks_wide, roles_of_one_history
+from mcfast.io.roles import date_positions, find_roles, looks_wide, roles_of_one_history
 from mcfast.io.sheet import Sheet
 from mcfast.io.source import Bytes
 from mcfast.io.tables import read_matrix, refuse_totals
@@ -36,6 +37,8 @@ def read_ratings(
     value: ColumnChoice = None,
     time: ColumnChoice = None,
     weight: ColumnChoice = None,
+    event: ColumnChoice = None,
+    target: Any = None,
     wide: bool | None = None,
     kind: str | None = None,
     duplicates: str | None = None,
@@ -44,8 +47,8 @@ def read_ratings(
     like: Any = None,
     **options: Unpack[FileOptions],
 ) -> Ratings:
-    """Read ratings or counts from delimited text, .xlsx, Parquet or Matrix Market,
-    plain or compressed.
+    """Read ratings or counts from delimited text, .xlsx, Parquet, Stata or Matrix
+    Market, plain or compressed.
 
     The separator, header, columns, kind, and spelling of numbers and dates are found
     from the file. What is ambiguous or wrong is a ValueError that names the line and
@@ -55,10 +58,12 @@ def read_ratings(
     ----------
     path : str or path-like
         The first bytes decide the format, not the name.
-    user, item, value, time, weight : str or int, default=None
-        A column's name, or its position from 0. By default columns are found by their
-        usual names, or taken in this order if there is no header. `value=False` and
-        `time=False` read none. Weights are read only on request.
+    user, item, value, time, weight, event : str or int, default=None
+        A column's name, or its position from 0. By default columns are found as in
+        `Ratings.from_frame` or, with no header, the first four are taken in this order.
+        False reads none. Weights are read only on request.
+    target : event type or list, default=None
+        As for `Ratings`.
     wide : bool, default=None
         Whether the file has one user a row and one item a column, rather than one
         rating a row.
@@ -99,8 +104,9 @@ def read_ratings(
     ...     mcfast.read_ratings(path).to_frame().to_numpy().tolist()
     [['007', 'Alien', 4.5], ['7', 'Alien', 3.0]]
     """
-    given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
+    given = dict(zip(ROLES, (user, item, value, time, weight, event), strict=True))
     rules: dict[str, Any] = {
+        "target": target,
         "kind": kind,
         "duplicates": duplicates,
         "missing_ids": missing_ids,
@@ -109,8 +115,8 @@ def read_ratings(
     if any(choice is not None and choice is not False for choice in given.values()):
         if wide:
             raise ValueError(
-                "a wide table has no user, item, value, time or weight column: drop "
-                "those, or wide=True"
+                "a wide table has no user, item, value, time, weight or event column: "
+                "drop those, or wide=True"
             )
         wide = False
     valued = {"kind": kind or _kind_of(like)}  # for a file that has values
@@ -123,15 +129,37 @@ def read_ratings(
                     sheet, _known_ids(like, "user"), _known_ids(like, "item")
                 )
                 return Ratings.from_matrix(matrix, **rules | valued)
-            column = read_roles(sheet, find_roles(sheet, given), like, options).get
-            rules |= {} if column("value") is None else valued
-            extras: dict[str, Any] = {
-                "time": column("time"),
-                "weight": column("weight"),
-            }
-            return Ratings(
-                column("user"), column("item"), column("value"), **extras, **rules
-            )
+            roles = find_roles(sheet, given)
+            if "value" in roles:
+                rules |= valued
+            columns = _read_log(sheet, roles, given, rules, like, options)
+            users = columns.pop("user")
+            items = columns.pop("item")
+            return Ratings(users, items, columns.pop("value", None), **columns, **rules)
+
+
+def _read_log(
+    sheet: Sheet,
+    roles: dict[str, int],
+    given: dict[str, Any],
+    rules: dict[str, Any],
+    like: Any,
+    options: FileOptions,
+) -> dict[str, Any]:
+    """The columns of these roles, as their cells settle them."""
+    columns = read_roles(sheet, roles, like, options)
+    dated = {}
+    if "time" not in roles and given.get("time") is None:
+        dated = {
+            sheet.names[k]: read_roles(sheet, {"time": k}, None, options)["time"]
+            for k in date_positions(sheet, roles)
+        }
+    # As in `as_more_of`.
+    if len(dated) == 1 and _is_timed(like):
+        columns["time"] = dated.popitem()[1]
+    # One person's history has no column of users.
+    columns.setdefault("user", np.zeros(len(columns["item"]), np.int32))
+    return settled(columns, dated, given, rules)
 
 
 def read_pairs(
@@ -173,14 +201,13 @@ def read_pairs(
     ...     mcfast.read_pairs(path).to_numpy().tolist()
     [[1, 260], [1, 260]]
     """
-    given = {"user": user, "item": item, "value": False, "time": time}
+    given = {"user": user, "item": item, "value": False, "time": time, "event": False}
     with (
         open_file(path, options) as data,
         open_sheet(data, options, expectation(given, wide=False)) as sheet,
     ):
-        columns = read_roles(
-            sheet, find_roles(sheet, given, values_optional=True), like, options
-        )
+        roles = find_roles(sheet, given, values_optional=True)
+        columns = _read_log(sheet, roles, given, {"kind": "ratings"}, like, options)
         for side in _SIDES:
             if (empty := np.asarray(pd.isna(columns[side]))).any():
                 raise RowError(int(empty.argmax()), f"the {side} id is empty")
@@ -221,39 +248,39 @@ def read_history(
             except NoRows:
                 return pd.DataFrame({"item": []})
             if roles := roles_of_one_history(sheet, given, of_counts):
-                column = (
-                    pd.DataFrame(read_roles(sheet, roles, like, spelling))
-                    .assign(user=0)
-                    .get
-                )
-                rules = {
+                rules: dict[str, Any] = {
                     name: options[name]
                     for name in ("duplicates", "missing_ids", "scale")
                     if name in options
                 }
-                kind = kind or ("ratings" if "value" in roles else None)
-                ratings = Ratings(
-                    column("user"), column("item"), column("value"), kind=kind, **rules
-                )
-                refuse_totals(pd.Index(ratings.items), ratings.values[:, None], "row")
-                return ratings.to_frame()[
-                    [role for role in ("item", "value") if role in roles or of_counts]
-                ]
+                rules["kind"] = kind or ("ratings" if "value" in roles else None)
+                columns = _read_log(sheet, roles, given, rules, like, spelling)
+                return _one_history(columns, rules)
     return read_ratings(path, like=like, **{"kind": kind, **options})
 
 
-def read_items(path: FilePath, like: Any) -> np.ndarray:
-    """Read the ids in a file's column of items: the one that is so named, or else the
-    first.
+def _one_history(columns: dict[str, Any], rules: dict[str, Any]) -> pd.DataFrame:
+    """One person's checked rows, in their order."""
+    ratings = Ratings(columns["user"], columns["item"], columns.get("value"), **rules)
+    refuse_totals(pd.Index(ratings.items), ratings.values[:, None], "row")
+    if ratings.kind != "counts":
+        return ratings.to_frame()[["item", "value"]]
+    # Counts stay apart, since each may have a time and a type of its own.
+    rows = pd.DataFrame(columns).drop(columns="user")
+    return rows.dropna(subset="item")
+
+
+def read_id_list(path: FilePath, side: str, like: Any) -> np.ndarray:
+    """Read the ids in a file's column of users or items: the one that is so named, or
+    else the first.
     """
     with (
         open_file(path, {}) as data,
         open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet,
     ):
-        position = find_positions(sheet.names, user=False, value=False, time=False).get(
-            "item", 0
-        )
-        ids = np.asarray(read_roles(sheet, {"item": position}, like, {})["item"])
+        choices = dict.fromkeys(ROLES, False) | {side: None}
+        position = find_positions(sheet.names, **choices).get(side, 0)
+        ids = np.asarray(read_roles(sheet, {side: position}, like, {})[side])
         return ids[~pd.isna(ids)]
 
 
@@ -277,6 +304,12 @@ def _kind_of(like: Any) -> str | None:
     return "counts" if like.fitted.holds_counts else "ratings"
 
 
+def _is_timed(like: Any) -> bool:
+    if isinstance(like, Ratings):
+        return like.by_user.times is not None
+    return like is not None and like.fitted.is_timed
+
+
 def read_roles(
     sheet: Sheet, roles: dict[str, int], like: Any, options: FileOptions
 ) -> dict[str, Any]:
@@ -286,6 +319,8 @@ def read_roles(
         sample = sheet.sampled(roles[role])
         if role in _SIDES:
             return likely_type(sample, _known_ids(like, role))
+        if role == "event":
+            return pa.string()
         plain = sheet.style.is_plain and all(
             is_number(cell) or not cell for cell in sample
         )
@@ -306,6 +341,8 @@ def read_roles(
                 if stays_text
                 else read_ids(column, _known_ids(like, role))
             )
+        if role == "event":
+            return column.dictionary_encode().to_pandas()
         if role == "time":
             return read_times(
                 column, sheet.style, date_format, sheet.names[roles[role]]

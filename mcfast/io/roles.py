@@ -12,6 +12,7 @@ from mcfast.data.columns import (
     refuse_possible_values,
     role_of,
 )
+from mcfast.data.log_columns import holds_dates
 from mcfast.data.text import SPOILED_AS_FLOAT, is_gap, is_number
 from mcfast.io.ids import FULL_EXPONENT
 from mcfast.io.sheet import Sheet
@@ -35,9 +36,21 @@ def find_roles(
             f"cannot tell the user and item columns among {sheet.names[:30]}: name "
             "them with user= and item=; " + _WIDE_ADVICE
         )
-    if "value" not in found and given.get("value") is None and not values_optional:
-        refuse_possible_values([sheet.names[k] for k in free])
+    # In a log with event types, each row is one event whatever else it holds.
+    has_values = values_optional or not found.keys().isdisjoint({"value", "event"})
+    if not has_values and given.get("value") is None:
+        dated = date_positions(sheet, found)
+        refuse_possible_values([sheet.names[k] for k in free if k not in dated])
     return found
+
+
+def date_positions(sheet: Sheet, roles: dict[str, int]) -> list[int]:
+    """The columns that have no role, and hold dates."""
+    return [
+        k
+        for k, name in enumerate(sheet.names)
+        if k not in roles.values() and holds_dates(name, sheet.sampled(k))
+    ]
 
 
 def roles_of_one_history(
@@ -58,7 +71,8 @@ def roles_of_one_history(
         )
     if "item" not in found:
         found["item"] = free.pop(0)
-    if "value" not in found and given["value"] is None and free:
+    free = [k for k in free if k not in date_positions(sheet, found)]
+    if found.keys().isdisjoint({"value", "event"}) and given["value"] is None and free:
         if len(free) > 1 or (sheet.header_rows and of_counts):
             names = [sheet.names[k] for k in free[:30]]
             raise ValueError(

@@ -11,6 +11,8 @@ import mmap
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -26,7 +28,8 @@ _CODECS = {
     b"\x1f\x8b": "gzip",
     b"BZh[1-9]1AY": "bz2",
     b"\xfd7zXZ": "xz",
-    b"\\(\xb5/\xfd": "zstd",
+    # The second is a skippable frame, with which pzstd begins.
+    b"\\(\xb5/\xfd|[P-_]\\*M\x18": "zstd",
 }
 _ZIP = b"PK\x03\x04"
 _NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|readme|licen[cs]e)|/$", re.IGNORECASE)
@@ -43,7 +46,7 @@ def read_bytes(path: FilePath, member: str | None = None) -> Bytes:
         data = (
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
             if mappable
-            else _read_all(stream, math.inf)
+            else _joined(_pieces(stream), math.inf)
         )
     n_packed = len(data)
     try:
@@ -51,7 +54,7 @@ def read_bytes(path: FilePath, member: str | None = None) -> Bytes:
             with zipfile.ZipFile(pa.BufferReader(data)) as archive:
                 name = _choose_member(archive.namelist(), member)
                 check_unpacked(archive.getinfo(name).file_size, n_packed)
-                data = _read_all(archive.open(name), n_packed)
+                data = _joined(_pieces(archive.open(name)), n_packed)
         elif member is not None:
             raise ValueError(
                 f"member={member!r} was given, but this is not a zip archive"
@@ -60,13 +63,12 @@ def read_bytes(path: FilePath, member: str | None = None) -> Bytes:
             (codec for magic, codec in _CODECS.items() if re.match(magic, data[:8])),
             None,
         ):
-            packed = pa.BufferReader(data)
-            with (
-                lzma.LZMAFile(packed)
+            pieces = (
+                _xz_pieces(data)
                 if codec == "xz"
-                else pa.input_stream(packed, codec) as unpacked
-            ):
-                data = _read_all(unpacked, n_packed)
+                else _pieces(pa.input_stream(pa.BufferReader(data), codec))
+            )
+            data = _joined(pieces, n_packed)
         if is_workbook(data):
             check_unpacked(
                 sum(
@@ -89,10 +91,30 @@ def read_bytes(path: FilePath, member: str | None = None) -> Bytes:
     return data
 
 
-def _read_all(stream: Any, n_packed: float) -> Bytes:
-    """In pieces, to stop as soon as there is too much."""
+def _pieces(stream: Any) -> Iterator[bytes]:
+    return iter(partial(stream.read, _PIECE_BYTES), b"")
+
+
+def _xz_pieces(data: Bytes) -> Iterator[bytes]:
+    """Zeros may stand between a file's streams. `LZMAFile` would stop there unasked."""
+    stream = None
+    for packed in _pieces(pa.BufferReader(data)):
+        while stream or (packed := packed.lstrip(b"\0")):
+            stream = stream or lzma.LZMADecompressor(lzma.FORMAT_XZ)
+            yield stream.decompress(packed, _PIECE_BYTES)
+            packed = stream.unused_data
+            if stream.eof:
+                stream = None
+            elif stream.needs_input:
+                break
+    if stream:
+        raise EOFError("it is cut off")
+
+
+def _joined(pieces: Iterator[bytes], n_packed: float) -> Bytes:
+    """Join the pieces, and stop as soon as there is too much."""
     content = io.BytesIO()
-    while piece := stream.read(_PIECE_BYTES):
+    for piece in pieces:
         content.write(piece)
         check_unpacked(content.tell(), n_packed)
     return content.getvalue()

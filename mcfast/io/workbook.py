@@ -3,6 +3,7 @@ read as any other sheet's.
 """
 
 import datetime
+import io
 import re
 import warnings
 import zipfile
@@ -25,6 +26,8 @@ Place = tuple[int, int]
 
 _USUAL_WIDTH = 500
 _MAX_ROWS = 1 << 20  # as in Excel
+_STRICT_NAMESPACE = re.compile(rb'="http://purl\.oclc\.org/ooxml/(\w+)/')
+_USUAL_NAMESPACE = rb'="http://schemas.openxmlformats.org/\1/2006/'
 
 
 class WorkbookSheet(TextSheet):
@@ -90,6 +93,7 @@ def _read_table(data: Bytes, name: str | None) -> tuple[Grid, list[Place]]:
     try:
         # About styles that it cannot keep.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
+            data = _as_transitional(data)
             book = _open(data, saved_values=False)
             sheets = {
                 sheet.title: _read_sheet(sheet)
@@ -120,6 +124,19 @@ def _read_table(data: Bytes, name: str | None) -> tuple[Grid, list[Place]]:
     raise ValueError(
         f"choose one of the workbook's sheets with sheet=: {book.sheetnames}"
     )
+
+
+def _as_transitional(data: Bytes) -> Bytes:
+    """Give a workbook in Strict Open XML the usual namespaces, which openpyxl needs."""
+    archive = zipfile.ZipFile(pa.BufferReader(data))
+    if _STRICT_NAMESPACE.search(archive.read("xl/workbook.xml")) is None:
+        return data
+    usual = io.BytesIO()
+    with zipfile.ZipFile(usual, "w") as copy:
+        for name in archive.namelist():
+            content = _STRICT_NAMESPACE.sub(_USUAL_NAMESPACE, archive.read(name))
+            copy.writestr(name, content)
+    return usual.getvalue()
 
 
 def _open(data: Bytes, saved_values: bool) -> Any:
@@ -202,6 +219,11 @@ def _put_saved_values(
 
 def _text(cell: Any) -> str:
     value = cell.value
+    if isinstance(value, str) and "_x" in value:
+        from openpyxl.utils.escape import unescape
+
+        # Excel spells a carriage return _x000D_.
+        return unescape(value)
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

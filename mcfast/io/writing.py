@@ -2,12 +2,12 @@
 
 import csv
 import gzip
-import io
 import os
 import re
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -183,9 +183,11 @@ def _header(label_names: list[Any], columns: pd.Index, sep: str) -> bytes:
 
 
 def _as_lines(rows: Iterable[Iterable[str | None]], sep: str) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter=sep, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    # The writer quotes the characters of its line ending, so that must have both.
+    lines: list[str] = []
+    sink = SimpleNamespace(write=lines.append)
+    csv.writer(sink, delimiter=sep, lineterminator="\r\n").writerows(rows)
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines).encode()
 
 
 def _as_arrow(cells: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:

@@ -24,6 +24,7 @@ _DATA_OPTIONS = (
     "scale",
     "time",
     "weight",
+    "event",
 )
 _FIT_OPTIONS = ("user_features", "item_features", "implicit")
 
@@ -116,7 +117,8 @@ def fit(data: Any, model: str | Model | None = None, **params: Any) -> Model:
         A class's name in any case, or a model to copy.
     **params
         The model's parameters, the keywords of its `fit` and, for data that is not
-        `Ratings` yet, that class's options.
+        `Ratings` yet, that class's options. ``target="buy"`` predicts one type of
+        event from all of them.
 
     Returns
     -------
@@ -135,6 +137,7 @@ def fit(data: Any, model: str | Model | None = None, **params: Any) -> Model:
     ALS(rank=2)
     """
     for_data = {name: params.pop(name) for name in _DATA_OPTIONS if name in params}
+    target = params.pop("target", None)
     for_fit = {name: params.pop(name) for name in _FIT_OPTIONS if name in params}
     if for_data and isinstance(data, Ratings):
         raise ValueError(
@@ -152,6 +155,5 @@ def fit(data: Any, model: str | Model | None = None, **params: Any) -> Model:
             f"{type(chosen).__name__} takes no {name}; the models that do are "
             f"{', '.join(takers)}"
         )
-    return chosen.fit(
-        as_ratings(data, **{"kind": chosen.input_kind, **for_data}), **for_fit
-    )
+    for_data = {"kind": chosen.input_kind, "target": target} | for_data
+    return chosen.fit(as_ratings(data, **for_data), **for_fit)

@@ -14,6 +14,7 @@ from mcfast.data.features import Encoding, Features, Matrix
 from mcfast.data.inputs import as_pairs, as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.scoring.scorer import SIDES
+from mcfast.serving import audiences
 from mcfast.serving.features import with_described
 from mcfast.serving.fitted import Fitted
 from mcfast.serving.lists import recommend, similar
@@ -193,6 +194,45 @@ class FeatureModel(Model):
             unknown,
         )
 
+    def recommend_users(
+        self,
+        items: Any,
+        n: int = 100,
+        *,
+        item_features: Any = None,
+        users: Any = None,
+        exclude: Any = None,
+        exclude_seen: bool = True,
+    ) -> pd.DataFrame:
+        """List each item's audience: the users who are most likely to take it.
+
+        The score is the item's in the user's list, times how active the user is (of
+        late, where there are times) beside the average one. In a model that lists by
+        predicted ratings, it is that rating.
+
+        Parameters
+        ----------
+        items : id or array-like
+            One item or many.
+        n : int, default=100
+            The size of each audience. It is smaller where there are fewer users.
+        item_features : DataFrame, array or sparse matrix, default=None
+            Describe items that the model has not met, which can then be asked about.
+        users : array-like, default=None
+            Choose among these users alone.
+        exclude : array-like, default=None
+            Leave these users out.
+        exclude_seen : bool, default=True
+            Leave out the users who already have the item.
+
+        Returns
+        -------
+        DataFrame
+            The columns item, user, score and rank.
+        """
+        fitted = with_described(self.fitted, "item", item_features, items)
+        return audiences.recommend_users(fitted, items, n, users, exclude, exclude_seen)
+
     def similar_items(
         self,
         item: Any = None,
@@ -238,6 +278,7 @@ class FeatureModel(Model):
             side: Described(matrix, self.encodings_[side])
             for side, matrix in features.items()
         }
+        del self._fitted  # so that no warm start keeps anything of it
         return self._fit(ratings, None, features=described)
 
     def _for_pairs(

@@ -16,6 +16,7 @@ import pandas as pd
 import scipy.sparse
 
 from mcfast._parameters import Flag, number, one_of, pair
+from mcfast.data.event_types import EventTypes
 from mcfast.data.events import pair_numbers
 from mcfast.data.features import feature_groups
 from mcfast.data.ids import IdIndex
@@ -62,6 +63,7 @@ _PARTS = {
     "features": dict[str, Any],
     "refit_after": Annotated[Any, number(0, integer=True, also=[None])],
     "item_counts": Annotated[np.ndarray, "index: items"] | None,
+    "event_types": EventTypes | None,
 }
 M = TypeVar("M")
 
@@ -101,6 +103,7 @@ def _ratings_tree(ratings: Ratings) -> dict[str, Any]:
             "values": events.values,
             "weights": events.weights,
             "times": events.times,
+            "types": events.types,
         }
     return tree
 
@@ -131,7 +134,11 @@ def read_model(
 
 
 def _ratings(
-    tree: dict[str, Any], users: IdIndex, items: IdIndex, path: str
+    tree: dict[str, Any],
+    users: IdIndex,
+    items: IdIndex,
+    event_types: EventTypes | None,
+    path: str,
 ) -> Ratings:
     entries = from_tree(SparseRows, tree, {}, path)
     require(
@@ -142,25 +149,33 @@ def _ratings(
     events = None
     if "events" in tree:
         events = events_from_tree(tree["events"], entries, f"{path}/events")
-    return Ratings.from_parts(users, items, entries, tree["kind"], scale, events=events)
+    n_types = 0 if event_types is None else len(event_types.names)
+    for types in (entries.types, (events or entries).types):
+        is_named = not n_types if types is None else int(types.max()) >> n_types == 0
+        require(is_named, f"its {path} disagree with its event types")
+    return Ratings.from_parts(
+        users, items, entries, tree["kind"], scale, None, events, event_types
+    )
 
 
 def _fitted(tree: dict[str, Any]) -> Fitted:
     users = _index(**tree["users"])
     items = _index(**tree["items"])
     require(len(items), "it has no items")
-    ratings = None
-    if tree["ratings"] is not None:
-        ratings = _ratings(tree["ratings"], users, items, "/ratings")
-    cancelled = None
-    if (own := tree["cancelled"]) is not None:
-        indexes = _index(**own["users"]), _index(**own["items"])
-        cancelled = _ratings(own["ratings"], *indexes, "/cancelled")
     sizes = {"users": len(users), "items": len(items)}
     parts = {
         name: from_tree(hint, tree[name], sizes, f"/{name}")
         for name, hint in _PARTS.items()
     }
+    types = parts["event_types"]
+    require(types is None or types.is_consistent(), "its event types disagree")
+    ratings = None
+    if tree["ratings"] is not None:
+        ratings = _ratings(tree["ratings"], users, items, types, "/ratings")
+    cancelled = None
+    if (own := tree["cancelled"]) is not None:
+        indexes = _index(**own["users"]), _index(**own["items"])
+        cancelled = _ratings(own["ratings"], *indexes, types, "/cancelled")
     fitted = Fitted(
         user_index=users,
         item_index=items,

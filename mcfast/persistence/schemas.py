@@ -140,7 +140,8 @@ def events_from_tree(tree: dict[str, Any], pairs: SparseRows, path: str) -> Spar
         f"its {path} disagree with the ratings",
     )
     require(
-        (tree["times"] is None) == (pairs.times is None),
+        (tree["times"] is None) == (pairs.times is None)
+        and (tree.get("types") is None) == (pairs.types is None),
         f"its {path} disagree with the ratings",
     )
     places = {
@@ -156,9 +157,8 @@ def _entries(tree: dict[str, Any], path: str, may_repeat: bool = False) -> Spars
     """Check the CSR arrays in full, since the kernels trust them. The record that holds
     them checks their shape.
     """
-    entries = SparseRows(
-        **{field.name: tree[field.name] for field in fields(SparseRows)}
-    )
+    names = [field.name for field in fields(SparseRows)]
+    entries = SparseRows(**{name: tree[name] for name in names if name in tree})
     indptr, indices = entries.indptr, entries.indices
     numbers = [
         entries.values,
@@ -180,6 +180,11 @@ def _entries(tree: dict[str, Any], path: str, may_repeat: bool = False) -> Spars
         and (may_repeat or entries.to_scipy().has_canonical_format),
         f"its {path} point out of range or are out of order",
     )
+    if (types := entries.types) is not None:
+        require(
+            (types.dtype, types.shape) == (np.uint32, indices.shape) and types.all(),
+            f"its {path}/types are wrong",
+        )
     _check("entries", entries.values, {}, f"{path}/values")
     if entries.weights is not None:
         _check("entries", entries.weights, {}, f"{path}/weights")

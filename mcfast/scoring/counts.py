@@ -15,9 +15,8 @@ def positive_counts(entries: SparseRows) -> SparseRows:
             "returns and refunds, or subtract "
             "them beforehand. For ratings that can be negative, use a model of ratings"
         )
-    counts = replace(
-        entries, values=entries.weighted_values(np.float64), weights=None, times=None
-    )
+    values = entries.weighted_values(np.float64)
+    counts = replace(entries, values=values, weights=None, times=None)
     return counts if counts.values.all() else counts.select(counts.values != 0)
 
 

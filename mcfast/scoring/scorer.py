@@ -5,7 +5,7 @@ handled around it, once for all.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,9 +38,16 @@ class Users:
     are_new: bool = False
     # The rows of `entries` with every event, where a pair may repeat.
     events: SparseRows | None = None
+    # Where one type of event is predicted, the rows of `entries` with only that type.
+    of_target: SparseRows | None = None
 
     @classmethod
-    def new(cls, histories: SparseRows, events: SparseRows | None = None) -> Users:
+    def new(
+        cls,
+        histories: SparseRows,
+        events: SparseRows | None = None,
+        of_target: SparseRows | None = None,
+    ) -> Users:
         rows = np.arange(histories.n_rows, dtype=np.int32)
         return cls(
             np.full_like(rows, -1),
@@ -49,6 +56,7 @@ class Users:
             histories.n_columns,
             are_new=True,
             events=events,
+            of_target=of_target,
         )
 
     def __len__(self) -> int:
@@ -57,14 +65,12 @@ class Users:
     def take(self, some: np.ndarray | slice) -> Users:
         if isinstance(some, slice) and some.indices(len(self)) == (0, len(self), 1):
             return self  # with what is cached
-        return Users(
-            self.positions[some],
-            self.entries,
-            self.rows[some],
-            self.n_items,
-            self.are_new,
-            self.events,
-        )
+        return replace(self, positions=self.positions[some], rows=self.rows[some])
+
+    @property
+    def seen(self) -> SparseRows | None:
+        """The `entries` that lists leave out."""
+        return self.entries if self.of_target is None else self.of_target
 
     def all_items(self) -> np.ndarray:
         """Every item's position, in a row for each user."""

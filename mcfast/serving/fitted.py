@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mcfast._checks import check_choice
+from mcfast.data.event_types import EventTypes, conversion_rates, of_types
 from mcfast.data.features import Matrix
 from mcfast.data.ids import IdIndex
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import NoRatingsError
 from mcfast.scoring.scorer import Scorer, Users
+from mcfast.serving.activity import expected_activity
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class Fitted:
     item_counts: np.ndarray | None = None
     # The timed events of pairs whose purchases all went back. An update may need them.
     cancelled: Ratings | None = None
+    # Those of the ratings. A model without its ratings needs them to read histories.
+    event_types: EventTypes | None = None
     n_jobs: int | None = -1
 
     @property
@@ -50,10 +55,14 @@ class Fitted:
         return getattr(self.scorer, "predictor", None) or self.scorer
 
     @property
+    def only_ranks(self) -> bool:
+        """Whether a list's scores order the items, rather than predict their values."""
+        return self.input_kind == "counts" or self.predictor is not self.scorer
+
+    @property
     def lists_follow_time(self) -> bool:
         """Whether the lists are of what comes next. A predicted rating's are not."""
-        ranks_only = self.input_kind == "counts" or self.predictor is not self.scorer
-        return ranks_only and self.scorer.uses_time
+        return self.only_ranks and self.scorer.uses_time
 
     @property
     def user_ids_(self) -> np.ndarray:
@@ -64,8 +73,42 @@ class Fitted:
         return self.item_index.labels
 
     @property
+    def event_types_(self) -> list[str] | None:
+        return None if self.event_types is None else self.event_types.names
+
+    @property
+    def target_(self) -> list[str] | None:
+        return None if self.event_types is None else self.event_types.targets or None
+
+    @property
+    def conversion_rates_(self) -> dict[str, float] | None:
+        types = self.event_types
+        if types is None or not types.targets or self.entries is None:
+            return None
+        rates = conversion_rates(self.entries, types.bits, types.target_bits)
+        return {
+            name: rate
+            for name, rate in zip(types.names, rates.tolist(), strict=True)
+            if name not in types.targets
+        }
+
+    @property
+    def target_bits(self) -> int:
+        return 0 if self.event_types is None else self.event_types.target_bits
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it was given times, as far as it can tell."""
+        has_times = self.entries is not None and self.entries.times is not None
+        return has_times or self.scorer.uses_time or self.predictor.uses_time
+
+    @property
     def n_iter_(self) -> int:
         return len(self.history_)
+
+    @cached_property
+    def activity(self) -> np.ndarray:
+        return expected_activity(self.training_ratings("audiences need"))
 
     @property
     def holds_counts(self) -> bool:
@@ -127,7 +170,19 @@ class Fitted:
             if positions is None
             else positions
         )
-        events = None if self.ratings is None else self.ratings.events
+        n_items = len(self.item_index)
+        if (ratings := self.ratings) is None:
+            return Users(positions, None, positions, n_items)
         return Users(
-            positions, self.entries, positions, len(self.item_index), events=events
+            positions,
+            ratings.by_user,
+            positions,
+            n_items,
+            events=ratings.events,
+            of_target=ratings.seen if ratings.target_bits else None,
         )
+
+    def new_users(self, entries: SparseRows, events: SparseRows) -> Users:
+        """Users who are known by these histories alone."""
+        bits = self.target_bits
+        return Users.new(entries, events, of_types(entries, bits) if bits else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 
 from mcfast.data.cells import as_column, as_numbers, as_pandas, is_frame
 from mcfast.data.columns import find_columns, role_of
+from mcfast.data.event_types import EventTypes
 from mcfast.data.inputs import as_more_of
+from mcfast.data.log_columns import date_columns
 from mcfast.data.matrices import is_sparse
 from mcfast.data.merging import moved
 from mcfast.data.ratings import Ratings
@@ -34,30 +37,23 @@ class Histories(NamedTuple):
     events: SparseRows
 
 
-def read_histories(
-    given: Any, fitted: Fitted, of_counts: bool, needs_values: bool
-) -> Histories:
+def read_histories(given: Any, fitted: Fitted) -> Histories:
+    of_counts = fitted.holds_counts
     if (
         isinstance(given, Ratings)
         or is_frame(given)
         or is_sparse(given)
         or getattr(given, "ndim", 1) == 2
     ):
-        histories = _from_table(given, fitted, of_counts, needs_values)
+        histories = _from_table(given, fitted)
     elif isinstance(given, Mapping) and given and all(map(_is_history, given.values())):
         histories = _from_collections(
-            as_column(list(given), "users"),
-            given.values(),
-            fitted,
-            of_counts,
-            needs_values,
+            as_column(list(given), "users"), given.values(), fitted
         )
     elif isinstance(given, list) and given and all(map(_is_history, given)):
-        histories = _from_collections(
-            np.arange(len(given)), given, fitted, of_counts, needs_values
-        )
+        histories = _from_collections(np.arange(len(given)), given, fitted)
     else:
-        histories = _from_collections(None, [given], fitted, of_counts, needs_values)
+        histories = _from_collections(None, [given], fitted)
     check_within_scale(values := histories.entries.values, fitted)
     stars = fitted.scale_
     if (
@@ -90,9 +86,8 @@ def _is_history(value: Any) -> bool:
     return isinstance(value, Mapping | list | set | np.ndarray | pd.Series)
 
 
-def _from_table(
-    table: Any, fitted: Fitted, of_counts: bool, needs_values: bool
-) -> Histories:
+def _from_table(table: Any, fitted: Fitted) -> Histories:
+    of_counts = fitted.holds_counts
     single = False
     if is_frame(table):
         table = as_pandas(table)
@@ -100,14 +95,14 @@ def _from_table(
         single = "item" in found and "user" not in found
         if table.empty:
             nobody = None if single else np.empty(0, np.int64)
-            return _from_collections(
-                nobody, [{}] * single, fitted, of_counts, needs_values
-            )
+            return _from_collections(nobody, [{}] * single, fitted)
         table = table.assign(user=0) if single else table
-        if "item" in found and "time" not in found and fitted.scorer.uses_time:
+        needs_time = "item" in found and "time" not in found and fitted.scorer.uses_time
+        if needs_time and not date_columns(table, list(found.values())):
             table = table.assign(time=np.arange(len(table)))
-    ratings = as_more_of("counts" if of_counts else "ratings", table)
-    if needs_values and ratings.kind == "counts":
+    kind = "counts" if of_counts else "ratings"
+    ratings = as_more_of(kind, fitted.is_timed, table).with_types(fitted.event_types)
+    if not of_counts and ratings.kind == "counts":
         raise ValueError(_NO_VALUES)
     columns = fitted.item_index.look_up(ratings.item_ids, "item")
     places = (
@@ -120,14 +115,41 @@ def _from_table(
         entries if ratings.events is ratings.by_user else moved(ratings.events, *places)
     )
     unknown = ratings.item_ids[(columns < 0) & (ratings.by_user.column_counts > 0)]
+    if fitted.event_types is not None:
+        _refuse_unknown_types(ratings.event_types, fitted.event_types)
+        entries = _typed(entries)
+        events = _typed(events)
     return Histories(None if single else ratings.user_ids, entries, unknown, events)
 
 
+def _typed(entries: SparseRows) -> SparseRows:
+    """Events that come with no type have the commonest, which is the first."""
+    if entries.types is not None:
+        return entries
+    return replace(entries, types=np.ones(len(entries), np.uint32))
+
+
+def _refuse_unknown_types(given: EventTypes | None, known: EventTypes) -> None:
+    if given and (unknown := [it for it in given.names if it not in known.names]):
+        raise ValueError(
+            f"the history has the event type {unknown[0]!r}, and the model knows only "
+            f"{known.names}"
+        )
+
+
+def _values_and_types(cells: list[Any], known: EventTypes) -> tuple[list[Any], Any]:
+    """Text in place of a value is the type of one event."""
+    names = [cell if isinstance(cell, str) else known.names[0] for cell in cells]
+    given, types = EventTypes.encode(names)
+    _refuse_unknown_types(given, known)
+    values = [1.0 if isinstance(cell, str) else cell for cell in cells]
+    return values, known.translated(types, given)
+
+
 def _items_and_values(history: Any, needs_values: bool) -> tuple[list[Any], list[Any]]:
-    if (
-        isinstance(history, pd.Series)
-        and history.dtype.kind in "biuf"
-        and role_of(history.name) != "item"
+    if isinstance(history, pd.Series) and (
+        role_of(history.name) == "event"
+        or (history.dtype.kind in "biuf" and role_of(history.name) != "item")
     ):
         return history.index.tolist(), history.tolist()
     if (
@@ -155,14 +177,17 @@ def _is_matrix_row(array: np.ndarray) -> bool:
     )
 
 
-def _from_collections(
-    users: Any, histories: Any, fitted: Fitted, of_counts: bool, needs_values: bool
-) -> Histories:
+def _from_collections(users: Any, histories: Any, fitted: Fitted) -> Histories:
     """Without `Ratings`, whose set-up would take longer than one user's list."""
-    parts = [_items_and_values(history, needs_values) for history in histories]
+    of_counts = fitted.holds_counts
+    parts = [_items_and_values(history, not of_counts) for history in histories]
     ids = as_column([item for items, _ in parts for item in items], "items")
+    cells = [value for _, values in parts for value in values]
+    types = None
     try:
-        values = as_numbers([value for _, values in parts for value in values], "value")
+        if fitted.event_types is not None:
+            cells, types = _values_and_types(cells, fitted.event_types)
+        values = as_numbers(cells, "value")
     except RowError as error:
         raise ValueError(
             f"item {ids[[error.row]].tolist()[0]!r} of the history: {error.problem}"
@@ -179,9 +204,8 @@ def _from_collections(
         times = np.arange(len(ids)) * np.repeat(
             [float(not isinstance(it, set)) for it in histories], np.diff(indptr)
         )
-    as_given = SparseRows(
-        indptr, np.arange(len(ids), dtype=np.int32), values, len(ids), times=times
-    )
+    places = np.arange(len(ids), dtype=np.int32)
+    as_given = SparseRows(indptr, places, values, len(ids), times=times, types=types)
     entries = events = moved(
         as_given,
         np.arange(len(parts)),

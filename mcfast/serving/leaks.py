@@ -1,14 +1,20 @@
 """Catches a model that is about to be scored on its training data, or on its past."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mcfast._kernels import layout
 from mcfast.data.ratings import Ratings
+from mcfast.scoring.scorer import Users
 from mcfast.serving.fitted import Fitted
 
 
 def refuse_training_pairs(
-    fitted: Fitted, test: Ratings, unless_all: bool = False
+    fitted: Fitted,
+    test: Ratings,
+    unless_all: bool = False,
+    place: str = "the model's training data",
 ) -> None:
     """A pair that was rated again at another time is new. A model without its ratings
     cannot tell.
@@ -18,7 +24,8 @@ def refuse_training_pairs(
     """
     if fitted.ratings is None:
         return
-    train, entries = fitted.ratings.by_user, test.by_user
+    train = fitted.ratings.only_targets().by_user
+    entries = test.by_user
     users = np.repeat(fitted.user_index.look_up(test.user_ids, "user"), entries.counts)
     items = fitted.item_index.look_up(test.item_ids, "item")[entries.indices]
     places, same = layout.locate(train.indptr, train.indices, users, items)
@@ -41,11 +48,25 @@ def refuse_training_pairs(
         fitted.item_index.labels[items[first]].tolist()[0],
     )
     raise ValueError(
-        f"{n_same:,} of these {len(test):,} pairs are in the model's training data, "
+        f"{n_same:,} of these {len(test):,} pairs are in {place}, "
         f"such as (user {user!r}, item "
         f"{item!r}), so the score would mislead. Split before fitting, or pass "
         "allow_training_pairs=True"
     )
+
+
+def refuse_history_pairs(fitted: Fitted, test: Ratings, users: Users) -> None:
+    """The same for the histories of the test's users, in their order."""
+    histories = Ratings.from_parts(
+        test.user_index,
+        fitted.item_index,
+        users.histories,
+        "counts" if fitted.holds_counts else "ratings",
+        events=users.events and users.events.take_rows(users.rows),
+        event_types=fitted.event_types,
+    )
+    as_training = replace(fitted, user_index=test.user_index, ratings=histories)
+    refuse_training_pairs(as_training, test, place="the history")
 
 
 def is_interleaved(train: Ratings, test: Ratings) -> bool:

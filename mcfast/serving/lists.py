@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,21 +14,18 @@ from mcfast.data.cells import as_column
 from mcfast.data.ids import IdIndex
 from mcfast.data.merging import combined
 from mcfast.data.sparse import SparseRows
-from mcfast.errors import UnknownIdWarning
 from mcfast.scoring.protocols import ItemLinked, require_embedding
 from mcfast.scoring.scorer import Filter, Lists, Users
 from mcfast.serving.candidates import is_for_each_user, rows_for, users_and_items
 from mcfast.serving.fitted import Fitted
-from mcfast.serving.histories import read_histories
+from mcfast.serving.sessions import read_users
+from mcfast.serving.unknown import report_unknown
 from mcfast.serving.variety import Variety, best_items
 
 try:
     from pandas.api.internals import create_dataframe_from_blocks as _from_blocks
 except ImportError:  # before pandas 3
     _from_blocks = None
-
-# The stack level of a method's caller, from a function that those below call.
-_CALLER = 4
 
 
 class _Pairs(NamedTuple):
@@ -80,24 +76,13 @@ def recommend_for(
     variety: Variety,
     exclude_seen: bool,
     unknown: str,
+    user: Any,
 ) -> pd.DataFrame:
     check_number("n", n, 1, integer=True)
-    ids, users = new_users(fitted, history, unknown)
+    ids, users = read_users(fitted, history, unknown, user)
     return _user_lists(
         fitted, ids, users, n, _choice(fitted, items), exclude, exclude_seen, variety
     )
-
-
-def new_users(fitted: Fitted, history: Any, unknown: str) -> tuple[Any, Users]:
-    """Return (their ids, or None for a single history; the users)."""
-    check_choice("unknown", unknown, ("warn", "ignore", "raise"))
-    ids, entries, strangers, events = read_histories(
-        history, fitted, fitted.holds_counts, not fitted.holds_counts
-    )
-    _report_unknown(strangers, "the history", unknown, "item", _CALLER + 1)
-    if fitted.input_kind == "counts" and not entries.values.all():
-        entries = entries.select(entries.values != 0)
-    return ids, Users.new(entries, events)
 
 
 def similar(
@@ -114,7 +99,7 @@ def similar(
     skip = Filter(
         itself,
         each[:-1].astype(np.int32),
-        _without(fitted, side, _allowed(fitted, side, among), exclude),
+        allowed_ids(fitted, side, among, exclude),
     )
     n = min(n, len(labels))
     if side == "item" and isinstance(fitted.scorer, ItemLinked):
@@ -136,7 +121,7 @@ def _user_lists(
     variety: Variety,
 ) -> pd.DataFrame:
     """`ids` is None for a single history."""
-    seen = users.entries if exclude_seen else None
+    seen = users.seen if exclude_seen else None
     candidates, allowed = (
         (choice.rows(fitted, ids, "items"), None)
         if isinstance(choice, _Pairs)
@@ -147,7 +132,7 @@ def _user_lists(
         pairs = _Pairs(owners, fitted.positions("item", items)).rows(
             fitted, ids, "exclude"
         )
-        seen = pairs if seen is None else combined(users.histories, pairs)
+        seen = pairs if seen is None else combined(seen.take_rows(users.rows), pairs)
         skip = Filter(seen, np.arange(len(ids), dtype=np.int32), allowed)
     else:
         skip = Filter(seen, users.rows, _without(fitted, "item", allowed, exclude))
@@ -169,16 +154,21 @@ def user_frame(fitted: Fitted, ids: Any, users: Users, lists: Lists) -> pd.DataF
 
 def _choice(fitted: Fitted, items: Any) -> _Pairs | np.ndarray | None:
     if not is_for_each_user(items):
-        return _allowed(fitted, "item", items, _CALLER + 2)
+        return _allowed(fitted, "item", items)
     users, ids = users_and_items(items)
     positions = fitted.positions("item", ids)
-    _report_unknown(pd.unique(ids[positions < 0]), "items", "warn", "item", _CALLER + 1)
+    report_unknown(pd.unique(ids[positions < 0]), "items", "warn", "item")
     return _Pairs(users, positions)
 
 
-def _allowed(
-    fitted: Fitted, side: str, among: Any, stacklevel: int = _CALLER + 1
+def allowed_ids(
+    fitted: Fitted, side: str, among: Any, exclude: Any
 ) -> np.ndarray | None:
+    """The mask of the ids in `among` and not in `exclude`, or None for no limit."""
+    return _without(fitted, side, _allowed(fitted, side, among), exclude)
+
+
+def _allowed(fitted: Fitted, side: str, among: Any) -> np.ndarray | None:
     """The mask of the ids in `among`, or None for no limit."""
     if among is None:
         return None
@@ -188,7 +178,7 @@ def _allowed(
     if ids.dtype.kind == "b":
         raise ValueError(f"{side}s holds ids, not a mask: pass model.{side}_ids_[mask]")
     positions = fitted.positions(side, ids)
-    _report_unknown(pd.unique(ids[positions < 0]), f"{side}s", "warn", side, stacklevel)
+    report_unknown(pd.unique(ids[positions < 0]), f"{side}s", "warn", side)
     return np.bincount(positions[positions >= 0], minlength=len(fitted.index(side))) > 0
 
 
@@ -200,23 +190,6 @@ def _without(
         positions = fitted.positions(side, exclude)
         allowed[positions[positions >= 0]] = False
     return allowed
-
-
-def _report_unknown(
-    ids: Any, where: str, unknown: str, side: str, stacklevel: int
-) -> None:
-    if not len(ids) or unknown == "ignore":
-        return
-    ids = np.asarray(ids).tolist()
-    shown = ", ".join(map(repr, ids[:5])) + (", ..." if len(ids) > 5 else "")
-    message = (
-        f"the model has not met {len(ids):,} {side}{'s' * (len(ids) > 1)} in {where}"
-    )
-    if unknown == "raise":
-        raise ValueError(f"{message}: {shown}")
-    warnings.warn(
-        UnknownIdWarning(f"{message}, left out: {shown}", ids), stacklevel=stacklevel
-    )
 
 
 def list_frame(

@@ -11,7 +11,7 @@ from mcfast.data.cells import as_column
 from mcfast.data.inference.dates import as_times
 from mcfast.data.inputs import as_pairs
 from mcfast.data.ratings import Ratings
-from mcfast.scoring.scorer import Users
+from mcfast.scoring.scorer import Users, row_groups
 from mcfast.serving.fitted import Fitted
 
 
@@ -116,18 +116,42 @@ def pairs_to_score(fitted: Fitted, test: Ratings, unknown: str | None) -> Pairs:
             f"{share:.0%} of these pairs have a user or item unknown to the model, so "
             "a score would measure "
             'its fallback. Shuffle before splitting, or pass unknown="baseline" '
-            '(score them) or "nan" (skip them)'
+            '(score them) or "nan" (skip them). For newcomers, give history='
         )
     return pairs
 
 
+def _predict_served(
+    fitted: Fitted, test: Ratings, users: Users, unknown: str
+) -> np.ndarray:
+    """The predictions for `test.by_user`, whose users come with histories."""
+    entries = test.by_user
+    items = fitted.positions("item", test.item_ids, unknown)[entries.indices]
+    nobody = np.full(len(items), -1, np.int32)
+    # An item that the model has not met keeps this fallback.
+    scores = predict(fitted, Pairs(nobody, items, None), "baseline")
+    is_known = items >= 0
+    known = np.flatnonzero(is_known)
+    for rows, places in row_groups(entries.select(is_known).indptr):
+        pairs = known[places]
+        scores[pairs] = fitted.predictor.score_chosen(
+            users.take(rows), items[pairs], fitted.n_jobs
+        )
+    if unknown == "nan":
+        scores[~is_known] = np.nan
+    return _clipped(fitted, scores)
+
+
 def prediction_errors(
-    fitted: Fitted, test: Ratings, unknown: str | None
+    fitted: Fitted, test: Ratings, unknown: str | None, served: Users | None = None
 ) -> dict[str, float]:
-    errors = np.abs(
-        predict(fitted, pairs_to_score(fitted, test, unknown), unknown or "baseline")
-        - test.by_user.values
-    )
+    """If the users come with histories, `served` has all of the test's."""
+    if served is None:
+        pairs = pairs_to_score(fitted, test, unknown)
+        predictions = predict(fitted, pairs, unknown or "baseline")
+    else:
+        predictions = _predict_served(fitted, test, served, unknown or "baseline")
+    errors = np.abs(predictions - test.by_user.values)
     scored = ~np.isnan(errors)
     if not scored.any():
         raise ValueError("every pair has a user or item that is unknown to the model")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mcfast.data.inputs import as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.sparse_products import holds
@@ -59,6 +60,17 @@ def user_measures(
     }
 
 
+def as_test(fitted: Fitted, X: Any, y: Any = None) -> Ratings:
+    """The test data. If the model has a target, events of other types are left out."""
+    test = as_ratings(X, y, kind=fitted.input_kind)
+    if not (fitted.target_bits and test.event_types):
+        return test
+    test = test.with_types(fitted.event_types)
+    if not len(test.seen):
+        raise ValueError(f"the test data has no event of the target {fitted.target_}")
+    return test.only_targets()
+
+
 def _relevant_entries(
     fitted: Fitted, test: Ratings, threshold: float | None
 ) -> SparseRows:
@@ -89,24 +101,25 @@ def list_quality(
     threshold: float | None = None,
     exclude_seen: bool = True,
     variety: Variety | None = None,
+    served: Users | None = None,
 ) -> dict[str, float]:
     """The measures of the model's lists, averaged over the users who have a relevant
-    item in `test`.
+    item in `test`. If they come with histories, `served` has all the test's users.
     """
-    pairs_to_score(fitted, test, unknown)  # refuses what is mostly unknown
+    if served is None:
+        pairs_to_score(fitted, test, unknown)  # refuses what is mostly unknown
+        if exclude_seen:
+            fitted.training_ratings("lists need to leave out seen items")
+        served = fitted.users(fitted.positions("user", test.user_ids))
     refuse_test_of_the_past(fitted, test)
     relevant = _relevant_entries(fitted, test, threshold)
     judged = np.flatnonzero(relevant.counts)
     relevant = relevant.take_rows(judged)
-    users = fitted.user_index.look_up(test.user_ids[judged], "user")
-    seen = (
-        fitted.training_ratings("lists need to leave out seen items").by_user
-        if exclude_seen
-        else None
-    )
-    lists, _ = best_items(fitted, fitted.users(users), n, Filter(seen, users), variety)
+    users = served.take(judged)
+    skip = Filter(users.seen if exclude_seen else None, users.rows)
+    lists, _ = best_items(fitted, users, n, skip, variety)
     if unknown == "nan":
-        lists[users < 0] = -1
+        lists[users.rows < 0] = -1
 
     n_items = len(fitted.item_index)
     in_test = np.full(n_items + 1, -1)

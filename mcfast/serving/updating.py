@@ -11,22 +11,22 @@ from scipy.sparse import csr_array
 
 from mcfast._kernels import layout
 from mcfast.data.blockwise import Sharded
-from mcfast.data.events import has_returns, n_in_common, pair_numbers
+from mcfast.data.events import has_returns, pair_numbers, totals
 from mcfast.data.features import Features, Matrix, with_rows
 from mcfast.data.ids import IdIndex
 from mcfast.data.inputs import as_more_of
 from mcfast.data.levels import even_scale
-from mcfast.data.merging import merged, moved
+from mcfast.data.merging import merged
 from mcfast.data.ratings import Ratings
 from mcfast.data.row_checks import check_new_values, counted_values
 from mcfast.data.sparse import SparseRows
-from mcfast.data.splits import describe_time
 from mcfast.data.timeline import present
 from mcfast.scoring.protocols import Describable, Updatable
 from mcfast.scoring.scorer import Update
 from mcfast.serving.features import encoding_of
 from mcfast.serving.fitted import Fitted
 from mcfast.serving.histories import check_within_scale
+from mcfast.serving.overlap import already_held, refuse_second_copy
 
 # Updates keep the fit's penalties, priors and rank, which go stale. Fitting again once
 # they have added this share costs, over all refits, three times a fit's work for each
@@ -44,18 +44,33 @@ def read_update(
     """
     old = fitted.training_ratings("update needs")
     cancelled = fitted.cancelled
+    skips_copies = options.get("duplicates") == "skip"
+    if skips_copies:
+        options = {name: it for name, it in options.items() if name != "duplicates"}
+        if old.kind != "counts" and not isinstance(X, Ratings):
+            options["duplicates"] = "last"
+    if "target" in options:
+        raise ValueError("an update keeps the model's target: fit again to change it")
     if options and isinstance(X, Ratings):
         raise ValueError(
             f"{', '.join(options)} must be given when the Ratings are built"
         )
     if (len(X) if isinstance(X, list) else getattr(X, "shape", (1,))[0]) == 0:
         return None, cancelled
-    new = as_more_of(old.kind, X, y, **options)
+    new = as_more_of(old.kind, fitted.is_timed, X, y, **options)
     _check_news(new, old, fitted)
+    new = new.with_types(old.event_types)
+    if old.kind == "counts" and skips_copies:
+        is_held = already_held(new, old)
+        if cancelled is not None:
+            is_held |= already_held(new, cancelled)
+        if is_held.all():
+            return None, cancelled
+        new = _without_events(new, is_held)
     if old.kind == "counts" and old.by_user.times is not None:
-        latest = np.fmax.reduce(old.events.times, initial=-np.inf)  # type: ignore[arg-type]
-        _refuse_second_copy(new, old, latest)
-        if np.isfinite(latest):
+        if not skips_copies:
+            refuse_second_copy(new, old)
+        if not np.isnan(old.by_user.times).all():
             # One wrong clock must not date all later events.
             new = _stamped(new, present(old.events))
     if fitted.input_kind != "counts" or old.kind != "counts":
@@ -108,6 +123,11 @@ def _check_news(new: Ratings, old: Ratings, fitted: Fitted) -> None:
         raise ValueError(
             f"this model holds counts, which cannot be negative; got {values.min():g}"
         )
+    if old.event_types is not None and new.event_types is None:
+        raise ValueError(
+            f"this model's events have the types {old.event_types.names}, and the new "
+            "ones have none: name their column with event="
+        )
     check_within_scale(values, fitted)
     if old.kind == "ratings" and old.scale is None and new.scale is None:
         check_new_values(
@@ -115,33 +135,17 @@ def _check_news(new: Ratings, old: Ratings, fitted: Fitted) -> None:
         )
 
 
-def _refuse_second_copy(new: Ratings, old: Ratings, latest: float) -> None:
-    """Where the two overlap in time, most of the events of one must not be in the
-    other.
-
-    A few may be: an invoice can list a product twice, and times that are whole days
-    make true repeats look alike.
-    """
-    times, old_times = new.events.times, old.events.times
-    if times is None or old_times is None or not (is_early := times <= latest).any():
-        return
-    first, last = times[is_early].min(), times[is_early].max()
-    held = old.events.select((old_times >= first) & (old_times <= last))
-    rows, columns = (
-        old.user_index.look_up(new.user_ids, "user"),
-        old.item_index.look_up(new.item_ids, "item"),
+def _without_events(counts: Ratings, dropped: np.ndarray) -> Ratings:
+    """Unlike `select_events`, this keeps a lone return, whose purchase came earlier."""
+    events = counts.events.select(~dropped)
+    indexes = counts.user_index, counts.item_index
+    return Ratings.from_parts(
+        *indexes,
+        totals(events),
+        "counts",
+        events=events,
+        event_types=counts.event_types,
     )
-    n_copies = n_in_common(
-        moved(new.events.select(is_early), rows, columns, old.shape), held
-    )
-    if 2 * n_copies > min(int(is_early.sum()), len(held)):
-        raise ValueError(
-            f"these events were added before: the model already has {n_copies:,} of "
-            f"the {len(times):,}, with the same "
-            f"user, item, count and time, from {describe_time(first)} to "
-            f"{describe_time(last)}. It is unchanged; "
-            "give it only the events that it has not had"
-        )
 
 
 def _stamped(counts: Ratings, time: float) -> Ratings:
@@ -155,7 +159,11 @@ def _stamped(counts: Ratings, time: float) -> Ratings:
 
     indexes = counts.user_index, counts.item_index
     return Ratings.from_parts(
-        *indexes, stamped(counts.by_user), counts.kind, events=stamped(counts.events)
+        *indexes,
+        stamped(counts.by_user),
+        counts.kind,
+        events=stamped(counts.events),
+        event_types=counts.event_types,
     )
 
 
@@ -194,6 +202,7 @@ def updated(fitted: Fitted, update: Update) -> Fitted | None:
         user_index=ratings.user_index,
         item_index=ratings.item_index,
         ratings=ratings,
+        event_types=ratings.event_types,
     )
     return replace(
         moved,

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcfast.scoring.fold_in import FactorScorer
 from mcfast.serving.fitted import Fitted
-from mcfast.serving.lists import new_users
+from mcfast.serving.sessions import read_users
 
 
 def user_vectors(fitted: Fitted, history: Any, unknown: str) -> np.ndarray:
@@ -25,5 +25,5 @@ def user_vectors(fitted: Fitted, history: Any, unknown: str) -> np.ndarray:
             "recommend_for"
         )
     return factors.user_rows(
-        new_users(fitted, history, unknown)[1], fitted.n_jobs
+        read_users(fitted, history, unknown)[1], fitted.n_jobs
     ).factors.copy()

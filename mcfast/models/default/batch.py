@@ -68,7 +68,13 @@ class Batch:
         return Users.new(self.feedback.counts(self.users.histories))
 
     @cached_property
+    def owned(self) -> SparseRows:
+        """The `gains` that lists leave out. With a target, they are of its type."""
+        return self.feedback.of_target(self.gains)
+
+    @cached_property
     def unseen(self) -> Filter:
+        """It passes the items of which the user has no event at all."""
         return Filter(self.gains if self.evidence else None, self.rows)
 
     @cached_property

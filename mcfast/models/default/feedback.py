@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
 
-from mcfast._parameters import Flag, Number, Positive
+from mcfast._parameters import Flag, Number, Positive, number
+from mcfast.data.event_types import of_types
 from mcfast.data.sparse import SparseRows
 from mcfast.scoring.counts import as_pattern
 from mcfast.scoring.saved import Saved
@@ -26,6 +28,11 @@ _SAMPLE = 100_000
 class Feedback(Saved):
     """Turns entries in the data's units into what the sources work on."""
 
+    # The event types to predict, or 0 for any. See data/event_types.py.
+    target_bits: Annotated[int, number(0, 2**32 - 1, integer=True)] = field(
+        default=0, kw_only=True
+    )
+
     def occurred(self, events: SparseRows) -> SparseRows:
         """The events in which the user met the item."""
         raise NotImplementedError
@@ -44,6 +51,10 @@ class Feedback(Saved):
         They keep their times.
         """
         raise NotImplementedError
+
+    def of_target(self, entries: SparseRows) -> SparseRows:
+        """The entries, or events, of the type that lists predict."""
+        return of_types(entries, self.target_bits)
 
     def item_features(self, gains: SparseRows) -> list[np.ndarray]:
         """What the values tell the ranker about each item."""
@@ -65,7 +76,7 @@ class ImplicitFeedback(Feedback, saved_as="implicit-feedback"):
         return entries
 
     def relevance(self, entries: SparseRows) -> SparseRows:
-        entries = self.occurred(entries)
+        entries = self.of_target(self.occurred(entries))
         return replace(as_pattern(entries), times=entries.times)
 
 

@@ -57,6 +57,9 @@ class Ensemble(FeatureModel):
     transitions, trends and repeats join in as far as the data shows them, and the
     ranker is learned on the latest events.
 
+    Where events have types, each type adds features. With a target, the ranker learns
+    to find its events, and the user's other events of an item, such as a cart, count.
+
     On counts, `predict` gives that score, and the parameters and attributes are those
     of the `ImplicitALS` source.
 
@@ -301,6 +304,7 @@ class Ensemble(FeatureModel):
         history: Any,
         n: int = 10,
         *,
+        user: Any = None,
         items: Any = None,
         exclude: Any = None,
         diversity: float = 0.0,
@@ -309,16 +313,22 @@ class Ensemble(FeatureModel):
         exclude_seen: bool = True,
         unknown: str = "warn",
     ) -> pd.DataFrame:
-        """List the best items for somebody new. The model does not change.
+        """List the best items for somebody new, or for a known user's live session.
+
+        The model does not change.
 
         Parameters
         ----------
         history : dict, Series, DataFrame or list
             {item: value}, a series or frame of the same or, for counts, just the items.
             It may be empty. Several users come as {user: history}, a list of histories,
-            or anything that `fit` takes.
+            or anything that `fit` takes. An event type may stand in place of a value;
+            an event with none has the commonest.
         n : int, default=10
             The length of each list. It is shorter where there are fewer to choose from.
+        user : id or array-like, default=None
+            The known user behind each history, which then follows what the model holds
+            of them.
         items : array-like, dict or DataFrame, default=None
             Choose among these items alone; or for each user among their own, as {user:
             items} or a frame of pairs.
@@ -335,7 +345,7 @@ class Ensemble(FeatureModel):
         exclude_seen : bool, default=True
             Leave out the items that the user already has.
         unknown : {"warn", "ignore", "raise"}, default="warn"
-            What to do about items that the model has not met. They play no part.
+            What to do about ids that the model has not met. They play no part.
 
         Returns
         -------
@@ -345,11 +355,13 @@ class Ensemble(FeatureModel):
         """
         fitted, variety = self._ordered(by), Variety(diversity, novelty)
         found = lists.recommend_for(
-            fitted, history, n, items, exclude, variety, exclude_seen, unknown
+            fitted, history, n, items, exclude, variety, exclude_seen, unknown, user
         )
         return _with_rating(found, fitted) if by == "rating" else found
 
-    def explain(self, user: Any, item: Any, *, by: str = "score") -> pd.DataFrame:
+    def explain(
+        self, user: Any, item: Any, *, history: Any = None, by: str = "score"
+    ) -> pd.DataFrame:
         """Show which of a user's items led to an item's score.
 
         The score is shared out by what each item adds to the sources' own scores, where
@@ -359,6 +371,9 @@ class Ensemble(FeatureModel):
         ----------
         user, item : id
             A user and an item that the model knows.
+        history : dict, Series, DataFrame or list, default=None
+            The user's live session, as for `recommend_for`. With it, `user` may be None
+            for somebody new.
         by : {"score", "rating"}, default="score"
             Whether to explain the score in a list or, as `BayesianMF` does, the
             predicted rating.
@@ -369,7 +384,7 @@ class Ensemble(FeatureModel):
             As in `Model.explain`: source, item, value and contribution, which adds up
             to the score.
         """
-        return explaining.explain(self._ordered(by), user, item)
+        return explaining.explain(self._ordered(by), user, item, history)
 
     def _ordered(self, by: str) -> Fitted:
         check_choice("by", by, ("score", "rating"))
@@ -435,7 +450,7 @@ class Ensemble(FeatureModel):
         positive = without_zeros(counts)
         trainer = Trainer(
             with_weight(positive),
-            ImplicitFeedback(),
+            ImplicitFeedback(target_bits=counts.target_bits),
             als,
             self.validation_fraction,
             Settings(),
@@ -450,6 +465,7 @@ class Ensemble(FeatureModel):
             of_factors,
             scorer=_with_side_features(pipeline, features, trainer),
             ratings=positive,
+            event_types=positive.event_types,
             cancelled=updating.cancelled_pairs(counts),
             converged_=of_factors.converged_ or not self.tol,
             features={side: described.matrix for side, described in features.items()},

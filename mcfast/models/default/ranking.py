@@ -71,7 +71,8 @@ class Ranking:
         is_usual = (
             n <= _N_EXACT
             and skip.allowed is None
-            and users.entries is skip.seen is not None
+            and users.entries is not None
+            and users.seen is skip.seen
             and not any(source.proposes_seen for source in self.extractor.sources)
         )
         n_more = n_allowed if n_allowed <= ALL_SCORED else 2 * (n + MARGIN)
@@ -161,7 +162,7 @@ class ScoredShortlist:
             return scores
         listed = as_rows(self.shortlist.items, self.scores, batch.users.n_items)
         is_listed = holds(listed, batch.rows, items, batch.n_jobs)
-        is_seen = holds(batch.gains, batch.rows, items, batch.n_jobs)
+        is_seen = holds(batch.owned, batch.rows, items, batch.n_jobs)
         places = self.scores.shape[1] - np.clip(listed.counts, 1, _N_EXACT)
         ceilings = np.take_along_axis(np.sort(self.scores, axis=1), places[:, None], 1)
         # A smooth minimum, (s^-4 + c^-4)^(-1/4), which keeps the order of the scores.

@@ -23,6 +23,9 @@ class Settings:
     # fifth of the time of a list.
     most_user_steps: int = 6000
 
+    # Each event type costs features. Rarer ones count only as events of any type.
+    most_types: int = 8
+
     # The hold-out comes from a sample of users. A larger one gained nothing.
     held_out_users: int = 16_000
     held_out_users_pairs: int = 500_000
@@ -40,7 +43,8 @@ class Settings:
     future_users: int = 32_000
     # A hit counts half if it comes so many half-lives of popularity after the cutoff.
     hit_half_lives: float = 2.0
-    # With few users, each gives up to `most_visits`, to make up this many hits.
+    # With few users, each gives up to `most_visits`, to make up this many hits. With
+    # fewer of a target, other types of event count too.
     wanted_hits: int = 10_000
     most_visits: int = 8
     # People rate in sittings what they saw long before, so the next rating is only part

@@ -14,6 +14,8 @@ from mcfast.models.default.feedback import as_counts
 from mcfast.models.default.sources.base import Log, Source
 from mcfast.models.default.sources.trend import Trend
 
+_PRIOR_USERS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class ItemStatistics:
@@ -45,6 +47,11 @@ class ItemStatistics:
 
         # A newcomer is more like the users with short histories, so those count more.
         popularity = gains.column_sums(as_counts(gains).values, lengths**-0.5)
+        if log.feedback.target_bits:
+            # The share of the item's users who reach the target, shrunk to the usual.
+            targets = log.feedback.of_target(gains)
+            prior = _PRIOR_USERS * (len(targets) + 1) / len(gains)
+            popularity *= (targets.column_counts + prior) / (n_users + _PRIOR_USERS)
         if log.half_life is not None:
             trends = [source for source in sources if isinstance(source, Trend)]
             recent = (trends[0] if trends else Trend.learn(log)).recent.sum(axis=0)

@@ -17,7 +17,8 @@ def from_format_2(tree: Tree) -> Tree:
     scorer = tree["scorer"]
     if scorer["type"] in _BLENDS:
         scorer = _pipeline(scorer)
-    return tree | {"scorer": scorer, "item_counts": None, "cancelled": None}
+    absent = dict.fromkeys(["item_counts", "cancelled", "event_types"])
+    return tree | absent | {"scorer": scorer}
 
 
 def _pipeline(blend: Tree) -> Tree:

@@ -96,7 +96,7 @@ class ColdStartRanking:
         how = "sum" if self.ranking.predictor is None else "mean"
         entries = merge_repeats(entries, find_repeats(entries), how)
         events = None if users.events is None else moved(users.events, *places)
-        return replace(users, entries=entries, events=events)
+        return replace(users, entries=entries, events=events, of_target=None)
 
     def _scores(
         self, users: Users, items: np.ndarray, n_jobs: int | None

@@ -37,6 +37,8 @@ class Log:
     feedback: Feedback
     half_life: float | None  # of an item's popularity
     n_jobs: int | None
+    # In a fit, the bits of the event types that get features of their own.
+    types: tuple[int, ...] = ()
     # What one source has worked out and another needs too. `replace` empties it.
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 

@@ -32,6 +32,10 @@ class SparseWeights(Source):
     model: NeighbourScorer
 
     @classmethod
+    def learn(cls, log: Log) -> Self:
+        return cls(cls.learn_together([cls], log)[0].model)
+
+    @classmethod
     def learn_together(
         cls, kinds: list[type[SparseWeights]], log: Log
     ) -> list[SparseWeights]:

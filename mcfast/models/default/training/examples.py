@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcfast._kernels import distinct
+from mcfast.data.events import pair_numbers
 from mcfast.data.sparse import SparseRows
 from mcfast.data.timeline import bounded_scales, known_times
 from mcfast.linalg.sparse_products import chosen_products, holds, picking
@@ -76,7 +77,8 @@ class ExampleMaker:
     def _by_factors(self, rows: np.ndarray) -> Query:
         users = self.users.take(rows)
         batch = self.extractor.batch(replace(users, entries=None), self.n_jobs)
-        return Query(batch, self.hits.take_rows(rows), users.histories)
+        ignored = self.extractor.feedback.of_target(users.histories)
+        return Query(batch, self.hits.take_rows(rows), ignored)
 
     def _users_to_shorten(self) -> np.ndarray:
         """As many users with long histories as the short ones lack in number."""
@@ -99,10 +101,15 @@ class ExampleMaker:
         longest = self.settings.short_history
         lengths = ((longest + 1) ** self.rng.random(len(rows))).astype(int)
         is_kept = places < lengths.repeat(histories.counts)
-        batch = replace(
-            whole.batch, users=Users.new(histories.select(is_kept)), cache={}
-        )
-        return Query(batch, whole.hits, histories.select(~is_kept))
+        kept = histories.select(is_kept)
+        events = None
+        if histories.types is not None:
+            events = whole.batch.events.select(
+                is_kept[pair_numbers(whole.batch.events)]
+            )
+        batch = replace(whole.batch, users=Users.new(kept, events), cache={})
+        ignored = histories.select(~is_kept)
+        return Query(batch, whole.hits, self.extractor.feedback.of_target(ignored))
 
     def _examples(self, queries: Iterator[Query], n_users: int) -> Examples:
         """The queries' examples, joined. The features are written in place."""
@@ -146,7 +153,7 @@ class ExampleMaker:
         is_void = items < 0
         is_void[:, sampled] |= targets[:, sampled] > 0
         if batch.evidence:
-            is_void[:, sampled] |= holds(batch.gains, batch.rows, items)[:, sampled]
+            is_void[:, sampled] |= holds(batch.owned, batch.rows, items)[:, sampled]
         if ignored is not None:
             is_void |= holds(ignored, batch.rows, items, self.n_jobs)
         # Beyond the shortlist, hits and other items are thinned alike. That leaves

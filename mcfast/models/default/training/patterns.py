@@ -43,7 +43,8 @@ def find_patterns(log: Log, settings: Settings, seed: int) -> TimePatterns | Non
         return None
     sample = _sample_of_users(events, settings.tested_events, seed)
     has_order = _has_order(sample, settings, seed)
-    has_repeats = came_back(sample).mean() > settings.least_repeats
+    targets = log.feedback.of_target(sample)
+    has_repeats = len(targets) and came_back(targets).mean() > settings.least_repeats
     has_clock = not _are_only_positions(sample)
     half_life = _half_life(events, cutoff, settings) if has_clock else None
     if not (has_order or has_repeats or half_life):

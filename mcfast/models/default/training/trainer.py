@@ -17,6 +17,11 @@ from mcfast.models.default.pipeline import Pipeline
 from mcfast.models.default.ranker import Ranker
 from mcfast.models.default.settings import Settings
 from mcfast.models.default.sources.base import Log, Source
+from mcfast.models.default.sources.event_types import (
+    OwnEvents,
+    TimedOwnEvents,
+    TypedNeighbours,
+)
 from mcfast.models.default.sources.factors import (
     Closeness,
     MatrixFactorization,
@@ -60,6 +65,8 @@ def choose_sources(
     # Beside an order or a trend, further models of who has what add nothing.
     is_steady = not has_order and half_life is None
     is_sparse = UserNeighbours.search_steps(log.entries) <= settings.most_user_steps
+    target_bits = log.feedback.target_bits
+    has_lead_up = bool(target_bits) and any(not bit & target_bits for bit in log.types)
     suited: dict[type[Source], bool] = {
         MatrixFactorization: True,
         Picks: is_steady and of_ratings and len(log.entries) <= settings.many_pairs,
@@ -73,9 +80,23 @@ def choose_sources(
         Positions: has_order,
         Trend: half_life is not None and cutoff is not None,
         Repeats: has_repeats,
+        OwnEvents: has_lead_up and patterns is None,
+        TimedOwnEvents: has_lead_up and patterns is not None,
+        TypedNeighbours: len(log.types) > 1,
         UserNeighbours: patterns is None and not of_ratings and is_sparse,
     }
     return [kind for kind, is_suited in suited.items() if is_suited]
+
+
+def _featured_types(ratings: Ratings, settings: Settings) -> tuple[int, ...]:
+    """The bits of the targets, and of the commonest other types."""
+    if ratings.event_types is None:
+        return ()
+    return tuple(
+        bit
+        for place, bit in enumerate(ratings.event_types.bits)
+        if place < settings.most_types or bit & ratings.target_bits
+    )
 
 
 class Trainer:
@@ -93,7 +114,8 @@ class Trainer:
         self.settings = settings
         self.seed = als.random_state
         self.of_ratings = isinstance(feedback, ExplicitFeedback)
-        log = Log(ratings.by_user, ratings.events, feedback, None, als.n_jobs)
+        types = _featured_types(ratings, settings)
+        log = Log(ratings.by_user, ratings.events, feedback, None, als.n_jobs, types)
         # Times serve to list what comes next. They are ignored after a random split,
         # whose test is not the future, and on a cluster, where no process has them all.
         ignores_time = ratings.is_thinned or isinstance(ratings.events, Sharded)

@@ -1,0 +1,1 @@
+"""The simple rules that any model of counts has to beat."""
