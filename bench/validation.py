@@ -12,7 +12,7 @@ import pandas as pd
 
 import mcfast
 from bench import data
-from bench.jobs import counts, events, rules
+from bench.jobs import counts, events, logs, rules
 from bench.lists import measures, validation_split
 from bench.worker import Entries, Split
 
@@ -107,4 +107,21 @@ WITH_TIMES: dict[str, Case] = {
     "retail with repeats": of_events(october, repeats=True),
     "MovieTweetings": of_events(movietweetings),
     "Deskdrop": lambda seed: rules.news(-4, seed)["mcfast"],
+}
+
+
+def taobao_with_carts(seed: int) -> float:
+    """One purchase is held out for three tenths of the users."""
+    log = pd.read_csv(data.data_file("taobao/events.csv*"))
+    purchases = log[log["event"] == "buy"].sample(frac=1, random_state=1)
+    held = purchases.groupby("user").head(1).sample(frac=0.3, random_state=0)
+    model = mcfast.fit(log.drop(held.index), target="buy", random_state=seed)
+    return rules.ndcg(model.recommend(held["user"]), held)
+
+
+WITH_TYPES: dict[str, Case] = {
+    "Taobao": taobao_with_carts,
+    "Deskdrop": lambda seed: logs.deskdrop_likes(
+        partial(logs.with_types, seed=seed), np.linspace(0.3, 0.7, 12)
+    ),
 }

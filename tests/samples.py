@@ -101,3 +101,22 @@ def tastes():
 def is_disliked(pairs):
     """Which of these pairs get one or two stars in `tastes`."""
     return (pairs.item < 400) & (pairs.user // 4 % 2 == 1) & (pairs.item // 4 % 2 == 1)
+
+
+def shop_log(n_users=600, timed=False, seed=0):
+    """Views of any items, and carts and purchases of the user's own kind of item.
+
+    User u likes the items i with i % 6 == u % 6, and buys two thirds of their cart.
+    """
+    rng = np.random.default_rng(seed)
+    users = np.arange(n_users).repeat(9)
+    kinds = rng.permuted(np.tile(np.arange(30), (n_users, 1)), axis=1)[:, :9]
+    carts = pd.DataFrame({"user": users, "item": users % 6 + 6 * kinds.ravel()})
+    carts = carts.assign(event="cart", time=rng.uniform(0, 1000, len(carts)))
+    buys = carts[rng.random(len(carts)) < 2 / 3].assign(event="buy")
+    buys["time"] += rng.uniform(1, 100, len(buys))
+    users = np.arange(n_users).repeat(15)
+    views = pd.DataFrame({"user": users, "item": rng.integers(180, size=len(users))})
+    views = views.assign(event="view", time=rng.uniform(0, 1100, len(views)))
+    log = pd.concat([views, carts, buys], ignore_index=True)
+    return log if timed else log.drop(columns="time")

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from distributed import Client
 from outputs import PAGES, ROOT, blocks, refresh, run_python
-from samples import star_triples
+from samples import shop_log, star_triples
 
 import mcfast
 from mcfast.cli import COMMANDS, cli, main
@@ -77,6 +77,7 @@ def sample_files(tmp_path_factory):
         "invoices.csv": invoices[dates < dates.max()],
         "invoices-today.csv": invoices[dates == dates.max()],
     }
+    long_files["events.csv"] = shop_log(40, timed=True)
     (folder / "parts").mkdir()
     for name, frame in long_files.items():
         mcfast.write_table(frame.reset_index(drop=True), folder / name)

@@ -304,3 +304,14 @@ def timed_list_stages() -> Iterator[Row]:
     )
     switches["more weight on early hits"] = with_list_settings(hit_half_lives=np.inf)
     return ablate(validation.WITH_TIMES, switches)
+
+
+@job
+def event_type_stages() -> Iterator[Row]:
+    """The lists of a target, on two logs with event types."""
+    switches = list_switches("own events", "event types")
+    switches["other events as examples"] = lambda: mock.patch(
+        "mcfast.models.default.training.holdout._with_near_hits",
+        lambda future, _, log, __: log.feedback.relevance(future),
+    )
+    return ablate(validation.WITH_TYPES, switches)

@@ -360,9 +360,8 @@ def read_roles(
             strict=True,
         )
     )
-    arrays = dict(
-        zip(roles, in_parallel(read, roles, len(columns["item"])), strict=True)
-    )
+    n_rows = max(map(len, columns.values()))
+    arrays = dict(zip(roles, in_parallel(read, roles, n_rows), strict=True))
     # Or it would stay beside the memory that the fit needs.
     pa.default_memory_pool().release_unused()
     _refuse_second_header(sheet, roles, arrays)

@@ -182,7 +182,7 @@ def test_a_terminal_gets_a_table(run, monkeypatch):
         ("recommend m.mcfast -o m.mcfast", "also an input"),
         ("recommend m.mcfast -o out.xlsx", ".csv"),
         ("recommend m.mcfast -u nobody --unknown raise -o out", "nobody"),
-        ("recommend m.mcfast -u 7 --history bad.csv", "either --user"),
+        ("recommend m.mcfast -u 7 -u 8 --history bad.csv", "of one --user"),
         ("recommend m.mcfast --sep ;", "only to --history"),
         ("recommend m.mcfast -n 0", "-n"),
         ("similar m.mcfast -u 7 -i 3", "neither --item"),

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from mcfast.data.features import Features, feature_groups, worded_columns
+from mcfast.data.features import Features, feature_groups
 
 NAMES = [
     "RED CAKE TIN",
@@ -58,7 +58,7 @@ def test_free_text_is_the_tf_idf_of_its_shared_words(dtype):
             ["Action", "Science Fiction"],
         ),
         ([["a", 1], ("a", None), 1, None], ["1", "a"]),
-        (["A1", "B2", "C3", ""], []),
+        (["wool,red", "red; XL", "wool", "wool,red", "red"], ["red", "wool"]),
     ],
 )
 def test_labels_stay_labels(cells, labels):
@@ -69,10 +69,14 @@ def test_labels_stay_labels(cells, labels):
 
 def test_later_rows_use_the_first_vocabulary():
     _, encoding, matrix = encoded(
-        pd.DataFrame({"name": NAMES, "town": list("aabbcc"), "note": list("uvwxyz")})
+        pd.DataFrame({"name": NAMES, "town": list("aabbcc"), "note": list("uuwxyz")})
     )
     later = pd.DataFrame(
-        {"name": ["tin of red cake (new)", np.nan], "town": ["a", "z"], "note": np.nan},
+        {
+            "name": ["tin of red cake (new)", np.nan],
+            "town": ["a", "z"],
+            "note": ["u", np.nan],
+        },
         [7, 8],
     )
     rows = Features.read(later, "item", np.arange(3)).encode(
@@ -81,11 +85,37 @@ def test_later_rows_use_the_first_vocabulary():
     np.testing.assert_array_equal(rows, [matrix[0], 0 * matrix[0], 0 * matrix[0]])
 
 
-def test_text_with_no_shared_word_says_nothing():
-    _, encoding, matrix = encoded(
-        pd.DataFrame({"name": ["aa bb cc", "dd ee ff", "- - -"]})
-    )
-    assert worded_columns(encoding) == {"name": []} and matrix.size == 0
+@pytest.mark.parametrize(
+    "cells",
+    [["aa bb cc", "dd ee ff", "- - -"], ["A1", "B2", ""], [None] * 3, [np.nan] * 3],
+)
+def test_a_column_that_yields_nothing_is_named(cells):
+    with pytest.raises(ValueError, match=r"column 'name'.*nothing can be learned"):
+        encoded(pd.DataFrame({"size": [1, 2, 3], "name": cells}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (["红色连衣裙", "夏季连衣裙", "无线鼠标"], ["衣裙", "连衣"]),
+        (["नीली सूती कमीज़", "लाल सूती साड़ी", "लाल रेशमी दुपट्टा"], ["लाल", "सूती"]),
+        (["wool,red,long", "silk,red,short", "wool,blue,wide"], ["red", "wool"]),
+    ],
+)
+def test_words_are_found_in_any_script(cells, words):
+    _, encoding, matrix = encoded(pd.DataFrame({"name": cells}))
+    assert encoding["texts"] == [("name", words)]
+    assert matrix[0] @ matrix[1] > 0 or matrix[1] @ matrix[2] > 0
+
+
+@pytest.mark.parametrize("spell", [np.array, list, str, lambda it: str(np.array(it))])
+def test_a_column_of_vectors_is_so_many_numbers(spell):
+    vectors = [[0.5, -1.25], [2.0, 0.75], [1.5, 3.0]]
+    expected = encoded(np.array([*vectors, [np.nan] * 2]), np.arange(4))[2]
+    column = pd.Series([*map(spell, vectors), None], dtype=object)
+    np.testing.assert_allclose(encoded(column.to_frame("about"))[2], expected)
+    with pytest.raises(ValueError, match="vectors of 2 numbers, but not for 1"):
+        encoded(pd.DataFrame({"about": [spell(vectors[0]), spell([1.5]), None]}))
 
 
 def test_sparse_matrices_may_have_rows_for_new_ids():

@@ -14,7 +14,7 @@ def test_compare_reports_what_each_model_scores_alone():
         test
     )
     counts = mcfast.compare(plays())
-    assert counts["model"].iloc[-1] == "Popular"
+    assert set(counts["model"].iloc[-2:]) == {"Popular", "Popular(personal=True)"}
 
 
 def test_compare_takes_models_folds_and_metrics():

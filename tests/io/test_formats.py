@@ -263,3 +263,59 @@ def test_parquet_ids_of_any_type_are_known_again(tmp_path, ids):
 def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
     with pytest.raises(ValueError, match="cannot write"):
         write_table(pd.DataFrame({"a": [1.5]}), tmp_path / name)
+
+
+def test_padded_streams_and_skippable_frames_are_read_whole(saved):
+    first, second = lzma.compress(TEXT[:25]), lzma.compress(TEXT[25:])
+    assert rows(saved(first + bytes(4) + second + bytes(8))) == ROWS
+    skippable = b"\x50\x2a\x4d\x18\x04\0\0\0" + bytes(4)
+    assert rows(saved(skippable + bytes(pa.Codec("zstd").compress(TEXT)))) == ROWS
+    with pytest.raises(ValueError, match="damaged"):
+        read_ratings(saved(first + b"some more bytes that are no stream"))
+
+
+def test_a_strict_workbook_with_a_carriage_return(tmp_path):
+    table = pd.DataFrame({"note": ["a_x000D_\nb", "c", "c"], "n": [1.0, 2, 3]})
+    table.to_excel(tmp_path / "usual.xlsx", index=False)
+    with (
+        zipfile.ZipFile(tmp_path / "usual.xlsx") as usual,
+        zipfile.ZipFile(tmp_path / "strict.xlsx", "w") as strict,
+    ):
+        for name in usual.namelist():
+            content = usual.read(name)
+            for part in (b"spreadsheetml", b"officeDocument"):
+                content = content.replace(
+                    b"schemas.openxmlformats.org/%s/2006" % part,
+                    b"purl.oclc.org/ooxml/%s" % part,
+                )
+            strict.writestr(name, content)
+    assert read_table(tmp_path / "strict.xlsx")["note"].tolist() == ["a\r\nb", "c", "c"]
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_stata_is_read_with_its_labels_and_spss_is_named(version, saved, tmp_path):
+    table = pd.DataFrame(
+        {"age": [30, None, 99], "plan": [1, 2, 1], "town": ["a", "", "a"]}
+    )
+    labels = {"age": {99: "refused"}, "plan": {1: "basic", 2: "gold"}}
+    table.to_stata(
+        tmp_path / "wave", write_index=False, version=version, value_labels=labels
+    )
+    found = read_table(tmp_path / "wave", missing=99)
+    assert found["plan"].tolist() == ["basic", "gold", "basic"]
+    assert found.isna().sum().tolist() == [2, 0, 1]
+    with pytest.raises(ValueError, match="Stata file cannot be read"):
+        read_table(saved((tmp_path / "wave").read_bytes()[:300]))
+    with pytest.raises(ValueError, match="an SPSS file"):
+        read_table(saved(b"$FL2@(#) IBM SPSS STATISTICS"))
+
+
+def test_a_carriage_return_is_quoted_and_a_grouped_number_is_no_formula(tmp_path):
+    write_table(pd.DataFrame({"a\rb": ["x\r=1+1", "-1 234,5"]}), tmp_path / "t.tsv")
+    assert (tmp_path / "t.tsv").read_bytes() == b'"a\rb"\n"x\r=1+1"\n-1 234,5\n'
+
+
+def test_an_index_that_dask_names_is_no_column_of_values(tmp_path):
+    clicks = pd.DataFrame({"user": [1, 2], "item": 5}, pd.Index([3, 9]))
+    clicks.rename_axis("__null_dask_index__").to_parquet(tmp_path / "part")
+    assert read_ratings(tmp_path / "part").kind == "counts"

@@ -141,7 +141,8 @@ def test_parameters_set_after_the_fit_cannot_disagree_with_its_arrays(name):
         **{key: sizes[key] for key in sizes.keys() & model.get_params(deep=False)}
     )
     assert model.recommend_for(history).equals(expected)
-    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
+    types = model.event_types_ and ["view", "buy"]
+    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0], event=types))
     assert np.isfinite(model.to_dense()).all()
 
 

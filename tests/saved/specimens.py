@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from samples import count_triples, star_triples
+from samples import count_triples, shop_log, star_triples
 
 import mcfast
 from mcfast.models.registry import model_class, model_names
@@ -28,7 +28,9 @@ NAMES = [
     "Ensemble-counts",
     "Ensemble-counts-seasons",
     "Ensemble-counts-features",
+    "Ensemble-counts-types",
     "Ensemble-picks-closeness",
+    "Popular-personal",
     "Inductive-features",
     "KernelRefit-nested",
     "BoxLowRank-bounds",
@@ -40,6 +42,7 @@ _PARAMETERS = {
     "NeuralSVD": {"base": mcfast.ALS(rank=3), "hidden": 6, "validation_fraction": 0.3},
     "BoxLowRank-bounds": {"lower": np.linspace(0, 1, N_ITEMS), "upper": None},
     "ADMM-nonnegative": {"constraint": "nonnegative"},
+    "Popular-personal": {"personal": True},
 }
 
 
@@ -65,9 +68,13 @@ def specimen(name):
             np.ones(900),
             START + DAY * days,
         )
-    ratings = mcfast.Ratings(
-        [f"u{user:02}" for user in users], 100 + items, values, time=times, kind=kind
-    )
+    types = {}
+    if "types" in name:
+        log = shop_log(N_USERS)
+        users, items, values = log["user"], log["item"] % 30, None
+        types = {"event": log["event"], "target": "buy"}
+    names = [f"u{user:02}" for user in users]
+    ratings = mcfast.Ratings(names, 100 + items, values, time=times, kind=kind, **types)
     if "features" in name:
         features = {
             "user_features": pd.DataFrame(

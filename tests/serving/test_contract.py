@@ -373,3 +373,35 @@ def test_many_threads_read_and_no_update_is_lost():
         for lists in pool.map(work, range(40)):
             assert_frame_equal(lists, untouched)
     assert len(model.user_ids_) == len(_fitted("ALS").user_ids_) + 40
+
+
+@every_model
+def test_a_session_follows_the_known_users_past(name):
+    model = fitted(name)
+    past = history_of(data(name)[0], "u007")
+    session = {model.recommend("u007", n=30)["item"].iloc[-1]: 4}
+    lists = model.recommend_for(session, user="u007")
+    assert_frame_equal(lists, model.recommend_for(past | session), rtol=1e-3)
+    known = list_of(model.recommend("u007"), "u007")
+    assert_frame_equal(model.recommend_for({}, user="u007"), known)
+    if name not in ("BoxLowRank", "KernelRefit", "NeuralSVD", "Popular"):
+        parts = model.explain("u007", lists["item"][0], history=session)
+        assert set(parts["item"].dropna()) == past.keys() | session.keys()
+        assert_allclose(parts["contribution"].sum(), lists["score"][0], rtol=1e-3)
+
+
+@every_model
+def test_an_audience_is_the_best_of_those_who_lack_the_item(name):
+    model = fitted(name)
+    found = model.recommend_users(107, n=5)
+    lists = model.recommend(items=[107]).set_index("user")["score"]
+    if model.fitted.only_ranks:
+        lists *= pd.Series(model.fitted.activity, model.user_ids_)
+    assert_allclose(found["score"], lists.nlargest(5), rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["ALS", "ImplicitALS", "KernelRefit", "Ensemble"])
+def test_after_remove_a_model_is_a_fit_without_the_data(name):
+    left = data(name)[0].query("user != 'u007' and item != 107")
+    model = fitted(name).remove(users=["u007"], items=[107])
+    assert_array_equal(model.to_dense(), mcfast.fit(left, name).to_dense())

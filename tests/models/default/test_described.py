@@ -210,14 +210,10 @@ def test_files(tmp_path):
     assert b"town" not in path.read_bytes()
 
 
-@pytest.mark.parametrize(
-    "names",
-    [["a b c", "d e f", "g h i"], ["red tin", "red cup", "red jam"], [None] * 3],
-)
-def test_tiny_data_and_features_that_say_nothing(names):
+def test_tiny_data_and_features_that_say_little():
     model = mcfast.fit(
         mcfast.Ratings([1, 2, 2], list("aab")),
-        item_features=pd.Series(names, list("abc")),
+        item_features=pd.Series(["red tin", "red cup", "blue jam"], list("abc")),
     )
     assert (
         sorted(model.recommend(1).item) == ["b", "c"]

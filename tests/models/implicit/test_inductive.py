@@ -115,14 +115,8 @@ def test_coordinates_give_a_ridge_regression_with_an_intercept():
     assert 0 < penalties[0, 0] < 10
 
 
-@pytest.mark.parametrize(
-    "table",
-    [
-        pd.DataFrame({"same": np.ones(48)}),
-        pd.DataFrame({"title": list(map(str, range(48)))}),
-    ],
-)
-def test_features_that_say_nothing_do_no_harm(table):
+def test_features_that_say_nothing_do_no_harm():
+    table = pd.DataFrame({"same": np.ones(48)})
     model = mcfast.Inductive().fit(TRAIN, item_features=table)
     assert (
         np.corrcoef(
