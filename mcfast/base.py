@@ -533,8 +533,7 @@ class Model(BaseEstimator):
                     "this model's fit had input that it cannot erase from, such as "
                     "implicit= or an array of bounds: fit it again without that data"
                 )
-            fitted = self._refitted(left.ratings, left.features)
-            self.fitted = replace(fitted, cancelled=left.cancelled)
+            self.fitted = self._refitted(left.ratings, left.features)
         return self
 
     def save(

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mcfast.cli.messages import say, summary
+from mcfast.cli.messages import say, say_kind, summary
 from mcfast.cli.options import (
     INPUT_FILE,
     features_options,
@@ -70,17 +70,21 @@ def update(
         kind = "counts" if model.fitted.holds_counts else None
         new = mcfast.read_ratings(ratings_file, like=model, **{"kind": kind, **reading})
     features = read_feature_files(feature_files, model, reading)
+    before = model.fitted.training_ratings("update needs")
     model.update(new, **features, **options).save(output)
+    after = model.fitted.training_ratings("update needs")
     added = [
         f"the features of {len(features[f'{side}_features']):,} {side}s"
         for side in feature_files
     ]
-    added = added if new is None else [summary(new), *added]
-    verb = "Added what was new in" if options else "Added"
-    say(
-        f"{verb} {', and '.join(added)}. Saved {output}, with "
-        f"{summary(model.fitted.ratings)}."
-    )
+    if new is not None and options:
+        n_new = len(after.events) - len(before.events)
+        added.insert(0, f"{n_new:,} new rows of the file's {len(new.events):,}")
+    elif new is not None:
+        added.insert(0, summary(new))
+    if after.event_types != before.event_types:
+        say_kind(after)
+    say(f"Added {', and '.join(added)}. Saved {output}, with {summary(after)}.")
 
 
 @click.command(
@@ -126,14 +130,19 @@ def remove(
     for side in ("user", "item"):
         ids = list(typed_ids(model, side, chosen[side])) if chosen[side] else []
         if path := chosen[f"{side}s"]:
-            ids += list(read_id_list(path, side, model))
+            ids += list(read_id_list(path, side, model, strict=True))
         erased[f"{side}s"] = ids
     if events:
         as_events: dict[str, Any] = {"value": False, "kind": "counts"}
         erased["events"] = mcfast.read_ratings(
             events, like=model, **as_events | reading
         )
-    before = model.fitted.ratings
+    before = model.fitted.training_ratings("remove needs")
     model.remove(**erased).save(output)
-    after = model.fitted.ratings
-    say(f"Saved {output}, with {summary(after)}. It had {summary(before)}.")
+    after = model.fitted.training_ratings("remove needs")
+    say(
+        f"Erased {len(before.events) - len(after.events):,} rows, "
+        f"{before.n_users - after.n_users:,} users and "
+        f"{before.n_items - after.n_items:,} items. Saved {output}, with "
+        f"{summary(after)}."
+    )

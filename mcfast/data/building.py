@@ -11,7 +11,7 @@ import numpy as np
 from mcfast._checks import check_choice
 from mcfast.data import row_checks
 from mcfast.data.cells import as_numbers
-from mcfast.data.event_types import EventTypes, with_counts
+from mcfast.data.event_types import EventTypes, with_default_quantities
 from mcfast.data.events import events_differ, has_returns, totals
 from mcfast.data.ids import IdIndex
 from mcfast.data.inference.dates import as_times
@@ -105,7 +105,7 @@ def build(
             )
         event_types, types = EventTypes.encode(event)
         row_checks.check_lengths(values=cells.values, types=types)
-        cells = cells._replace(values=with_counts(cells.values, types))
+        cells = cells._replace(values=with_default_quantities(cells.values, types))
     usable = row_checks.usable_rows(cells, times, weights, rules.missing_ids)
     values = row_checks.counted_values(cells.values, weights, usable)
     sample = sample_of(values)

@@ -46,7 +46,7 @@ def conversion_rates(
 ) -> np.ndarray:
     """For each of these bits, the share of the pairs of that type that have the target.
 
-    One more pair of the usual kind keeps a type with none in range.
+    Each is smoothed by one more pair at the overall rate, so that none is 0 / 0.
     """
     has_target = has_types(pairs, target_bits)
     masks = [has_types(pairs, bit) for bit in types]
@@ -117,7 +117,7 @@ class EventTypes:
         return is_distinct and set(self.targets) <= set(self.names)
 
 
-def with_counts(values: np.ndarray, types: np.ndarray) -> np.ndarray:
+def with_default_quantities(values: np.ndarray, types: np.ndarray) -> np.ndarray:
     """Count 1 for an event with no quantity, as a view has beside a purchase.
 
     That is an empty cell, or a zero in a type that has only zeros.

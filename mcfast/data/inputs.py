@@ -11,7 +11,7 @@ import pandas as pd
 from mcfast.data.cells import as_pandas, is_frame
 from mcfast.data.columns import find_columns, role_of
 from mcfast.data.levels import MAX_LEVELS
-from mcfast.data.log_columns import date_columns, of_events
+from mcfast.data.log_columns import date_columns, event_time_columns
 from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
 
@@ -148,7 +148,9 @@ def as_pairs(pairs: Any) -> tuple[Any, Any, Any]:
         items = frame[found["item"]]
         if "time" in found:
             return users, items, frame[found["time"]]
-        times = of_events(date_columns(frame, list(found.values())), users, items)
+        times = event_time_columns(
+            date_columns(frame, list(found.values())), users, items
+        )
         return users, items, times.popitem()[1] if len(times) == 1 else None
     array = pairs if isinstance(pairs, np.ndarray) else np.array(pairs, object)
     if array.shape == (0,):

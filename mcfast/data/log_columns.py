@@ -79,21 +79,21 @@ def date_columns(frame: pd.DataFrame, used: list[Hashable]) -> Columns:
     }
 
 
-def settled(
+def resolve_columns(
     columns: Columns, dated: Columns, given: dict[str, Any], options: dict[str, Any]
 ) -> Columns:
     """The columns to use, by their roles. `options` are those of `Ratings`."""
     columns = dict(columns)
     may_drop_types = "event" in columns and given.get("event") is None
-    if may_drop_types and not _are_events(columns.get("value"), options):
+    if may_drop_types and not _are_counts(columns.get("value"), options):
         del columns["event"]
     if "time" in columns or given.get("time") is not None:
         return columns
-    times = of_events(dated, columns["user"], columns["item"])
+    times = event_time_columns(dated, columns["user"], columns["item"])
     if len(times) == 1:
         columns["time"] = next(iter(times.values()))
-    elif times and _are_events(columns.get("value"), options):
-        # Ratings lose little without their times, but lists of events lose half.
+    elif times and _are_counts(columns.get("value"), options):
+        # Ratings lose little without their times, but lists lose up to half their NDCG.
         raise ValueError(
             f"each of the columns {list(times)} could be the time: choose one with "
             "time=, or pass time=False"
@@ -101,7 +101,7 @@ def settled(
     return columns
 
 
-def of_events(dated: Columns, users: Any, items: Any) -> Columns:
+def event_time_columns(dated: Columns, users: Any, items: Any) -> Columns:
     """The times in these columns, but for those that describe the users or the items.
 
     Such a date, as of a birth or a release, is the same in all the rows of an id.
@@ -122,7 +122,7 @@ def _varies_within(groups: np.ndarray, cells: Any) -> bool:
     return bool(pd.Series(cells).groupby(groups).nunique().max() > 1)
 
 
-def _are_events(values: Any, options: dict[str, Any]) -> bool:
+def _are_counts(values: Any, options: dict[str, Any]) -> bool:
     """Whether the rows will be counts that add up."""
     if options.get("target") is not None:
         return True

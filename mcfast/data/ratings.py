@@ -15,9 +15,9 @@ from mcfast.data import splits
 from mcfast.data.building import Facts, Parts, Rules, build
 from mcfast.data.cells import as_numbers, as_pandas, name_of, without_codes
 from mcfast.data.event_types import EventTypes, has_types, of_types
-from mcfast.data.events import in_time_order, pair_numbers
+from mcfast.data.events import in_time_order
 from mcfast.data.ids import IdIndex
-from mcfast.data.log_columns import frame_columns, settled
+from mcfast.data.log_columns import frame_columns, resolve_columns
 from mcfast.data.matrices import Cells, cell_error, cell_weights, matrix_cells
 from mcfast.data.sparse import SparseRows, gather
 from mcfast.data.subsets import among, reindexed, selected, selected_events
@@ -188,7 +188,7 @@ class Ratings:
         frame = as_pandas(frame)
         given = {"user": user, "item": item, "value": value}
         given |= {"time": time, "weight": weight, "event": event}
-        columns = settled(*frame_columns(frame, given), given, options)
+        columns = resolve_columns(*frame_columns(frame, given), given, options)
         users = columns.pop("user")
         items = columns.pop("item")
         return cls(users, items, columns.pop("value", None), **columns, **options)
@@ -655,13 +655,12 @@ class Ratings:
         return has_types(self.events, self.target_bits)
 
     def _cut(self, test: np.ndarray) -> tuple[Ratings, Ratings]:
-        """Split at random, by a mask of the entries in `seen`."""
+        """Split by a mask of the entries in `seen`, and mark training as thinned."""
         if not self.target_bits:
             return self.select(~test)._thinned(), self.select(test)
         is_chosen = has_types(self.by_user, self.target_bits)
         is_chosen[is_chosen] = test
-        chosen = is_chosen[pair_numbers(self.events)] & self._are_targets
-        test = splits.with_sequels(self.events, chosen)
+        test = splits.targets_of_pairs(self.events, is_chosen, self.target_bits)
         return self.select_events(~test)._thinned(), self.select_events(test)
 
     def folds(

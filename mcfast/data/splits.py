@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mcfast._checks import check_number
+from mcfast.data.event_types import has_types
 from mcfast.data.events import pair_numbers
 from mcfast.data.inference.dates import as_times
 from mcfast.data.sparse import SparseRows
@@ -119,7 +120,8 @@ def later_events(
 ) -> np.ndarray:
     """A split of the `counted` events by "time" or "last".
 
-    Any other, such as a return or a view, goes to test if it is no earlier than they.
+    Any other, such as a return or a view, goes to test if it comes at or after the
+    first test event: of its user for "last", and of all for "time".
     """
     if counted.all():
         return WAYS[by](events, test_size, random_state)
@@ -127,21 +129,26 @@ def later_events(
     test = np.zeros(len(events), bool)
     test[counted] = WAYS[by](events.select(counted), test_size, random_state)
     groups = events.rows() if by == "last" else np.zeros(len(events), np.int32)
-    return test | (~counted & from_first(test, times, groups))
+    return test | (~counted & from_first_marked(test, times, groups))
 
 
-def with_sequels(events: SparseRows, chosen: np.ndarray) -> np.ndarray:
-    """The mask of the chosen events, and of all that their pairs have from then on.
+def targets_of_pairs(
+    events: SparseRows, is_chosen: np.ndarray, target_bits: int
+) -> np.ndarray:
+    """The mask of the chosen pairs' target events, and of all their later events.
 
     What led up to a purchase may be known, but what followed would give it away.
     """
+    chosen = is_chosen[pair_numbers(events)] & has_types(events, target_bits)
     if events.times is None:
         return chosen
     times = np.nan_to_num(events.times, nan=-np.inf)
-    return chosen | from_first(chosen, times, pair_numbers(events))
+    return chosen | from_first_marked(chosen, times, pair_numbers(events))
 
 
-def from_first(marked: np.ndarray, times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def from_first_marked(
+    marked: np.ndarray, times: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
     """The mask of the events that are no earlier than a marked one of their group."""
     cuts = np.full(groups.max() + 1, np.inf)
     np.minimum.at(cuts, groups[marked], times[marked])

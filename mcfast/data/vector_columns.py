@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-# A vector of floats as a file holds it, such as "[0.12, -1.5]" or "[0.12 -1.5]".
-_AS_TEXT = re.compile(r"[\[({](?=.*\.)[-+\deE.,\s]+[\])}]", re.DOTALL)
-_FLOATS = ("floating", "mixed-integer-float")
+_FIRST_CELLS = 20
+# Fewer numbers in a text are more likely a date, a range or a list of sizes.
+_LEAST_BARE_LENGTH = 4
+# What stands between the numbers of a vector in a file: "[0.1, 2]", "0.1 2", or NumPy's
+# "[np.float32(0.1), np.float32(2)]".
+_PUNCTUATION = re.compile(r"np\.\w+|[][(){},;]")
 
 
 def vector_length(column: pd.Series) -> int:
-    """The length of the column's vectors, or 0 if it has none.
+    """The length of the column's vectors, or 0 if most of its first cells are none.
 
     Lists of integers are no vectors but labels, such as the numbers of genres.
     """
     if column.dtype.kind != "O":
         return 0
-    first = next((cell for cell in column if not _is_gap(cell)), None)
-    if isinstance(first, str):
-        return len(_as_vector(first)) if _AS_TEXT.fullmatch(first) else 0
-    if not isinstance(first, list | tuple | np.ndarray):
+    cells = list(islice((cell for cell in column if not _is_gap(cell)), _FIRST_CELLS))
+    vectors = [vector for vector in map(_as_vector, cells) if vector is not None]
+    if 2 * len(vectors) <= len(cells) or not any((it % 1).any() for it in vectors):
         return 0
-    return len(first) if pd.api.types.infer_dtype(first) in _FLOATS else 0
+    if any(isinstance(cell, str) and "..." in cell for cell in cells):
+        raise ValueError(
+            f"the vectors in the column {column.name!r} were cut short by NumPy when "
+            "they were written as text: save them as lists, or in a Parquet file"
+        )
+    length = len(vectors[0])
+    is_bare = isinstance(cells[0], str) and cells[0].lstrip()[0] not in "[({"
+    return 0 if is_bare and length < _LEAST_BARE_LENGTH else length
 
 
 def with_vectors_spread(frame: pd.DataFrame, lengths: dict[Any, int]) -> pd.DataFrame:
@@ -42,22 +53,25 @@ def _spread(column: pd.Series, length: int) -> pd.DataFrame:
     for row, (label, cell) in enumerate(column.items()):
         if _is_gap(cell):
             continue
-        try:
-            matrix[row] = _as_vector(cell).reshape(length)
-        except ValueError:
+        vector = _as_vector(cell)
+        if vector is None or len(vector) != length:
             raise ValueError(
                 f"the column {column.name!r} holds vectors of {length} numbers, but "
                 f"not for {label!r}"
-            ) from None
+            )
+        matrix[row] = vector
     names = [f"{column.name}[{k}]" for k in range(length)]
     return pd.DataFrame(matrix, column.index, names)
 
 
 def _is_gap(cell: Any) -> bool:
-    return not len(cell) if pd.api.types.is_list_like(cell) else pd.isna(cell)
+    return not len(cell) if hasattr(cell, "__len__") else pd.isna(cell)
 
 
-def _as_vector(cell: Any) -> np.ndarray:
+def _as_vector(cell: Any) -> np.ndarray | None:
     if isinstance(cell, str):
-        cell = cell[1:-1].replace(",", " ").split()
-    return np.asarray(cell, np.float32)
+        cell = _PUNCTUATION.sub(" ", cell.replace("...", "")).split()
+    if isinstance(cell, list | tuple | np.ndarray) and len(cell):
+        with suppress(ValueError, TypeError):
+            return np.asarray(cell, np.float32).ravel()
+    return None

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mcfast.data.columns import ROLES, find_positions
-from mcfast.data.log_columns import settled
+from mcfast.data.log_columns import resolve_columns
 from mcfast.data.matrices import is_sparse
 from mcfast.data.ratings import Ratings
 from mcfast.data.text import in_parallel, is_number
@@ -159,7 +159,7 @@ def _read_log(
         columns["time"] = dated.popitem()[1]
     # One person's history has no column of users.
     columns.setdefault("user", np.zeros(len(columns["item"]), np.int32))
-    return settled(columns, dated, given, rules)
+    return resolve_columns(columns, dated, given, rules)
 
 
 def read_pairs(
@@ -270,16 +270,24 @@ def _one_history(columns: dict[str, Any], rules: dict[str, Any]) -> pd.DataFrame
     return rows.dropna(subset="item")
 
 
-def read_id_list(path: FilePath, side: str, like: Any) -> np.ndarray:
+def read_id_list(
+    path: FilePath, side: str, like: Any, strict: bool = False
+) -> np.ndarray:
     """Read the ids in a file's column of users or items: the one that is so named, or
-    else the first.
+    else the first. If `strict`, that must be the only one.
     """
     with (
         open_file(path, {}) as data,
         open_sheet(data, {}, Expectation(False, may_be_list=True)) as sheet,
     ):
         choices = dict.fromkeys(ROLES, False) | {side: None}
-        position = find_positions(sheet.names, **choices).get(side, 0)
+        found = find_positions(sheet.names, **choices)
+        if strict and not found and len(sheet.names) > 1:
+            raise ValueError(
+                f"cannot tell the {side}s among the columns {sheet.names[:30]}: keep "
+                f"only theirs, or call it {side}"
+            )
+        position = found.get(side, 0)
         ids = np.asarray(read_roles(sheet, {side: position}, like, {})[side])
         return ids[~pd.isna(ids)]
 

@@ -32,7 +32,7 @@ _CODECS = {
     b"\\(\xb5/\xfd|[P-_]\\*M\x18": "zstd",
 }
 _ZIP = b"PK\x03\x04"
-_NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|readme|licen[cs]e)|/$", re.IGNORECASE)
+_NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)\b)|/$", re.IGNORECASE)
 _PIECE_BYTES = 1 << 23
 
 
@@ -96,7 +96,7 @@ def _pieces(stream: Any) -> Iterator[bytes]:
 
 
 def _xz_pieces(data: Bytes) -> Iterator[bytes]:
-    """Zeros may stand between a file's streams. `LZMAFile` would stop there unasked."""
+    """Zeros may stand between a file's streams. `LZMAFile` silently stops there."""
     stream = None
     for packed in _pieces(pa.BufferReader(data)):
         while stream or (packed := packed.lstrip(b"\0")):

@@ -20,9 +20,12 @@ def as_parquet(data: Bytes) -> bytes:
     """The same table, in which a column has its labels if all its values have one."""
     try:
         codes = pd.read_stata(io.BytesIO(data), convert_categoricals=False)
-        labelled = pd.read_stata(io.BytesIO(data))
     except (ValueError, LookupError, struct.error) as error:
         raise ValueError(f"the Stata file cannot be read: {error}") from None
+    try:
+        labelled = pd.read_stata(io.BytesIO(data))
+    except ValueError:  # two values have one label, so only the codes tell them apart
+        labelled = codes
     for name in labelled.select_dtypes("category"):
         if labelled[name].cat.categories.inferred_type == "string":
             codes[name] = labelled[name]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mcfast.data.cells import as_column, as_numbers, as_pandas, is_frame
 from mcfast.data.columns import find_columns, role_of
-from mcfast.data.event_types import EventTypes
+from mcfast.data.event_types import EventTypes, type_name
 from mcfast.data.inputs import as_more_of
 from mcfast.data.log_columns import date_columns
 from mcfast.data.matrices import is_sparse
@@ -39,6 +39,7 @@ class Histories(NamedTuple):
 
 def read_histories(given: Any, fitted: Fitted) -> Histories:
     of_counts = fitted.holds_counts
+    given = _from_json(given, fitted)
     if (
         isinstance(given, Ratings)
         or is_frame(given)
@@ -82,6 +83,30 @@ def check_within_scale(values: np.ndarray, fitted: Fitted) -> None:
         )
 
 
+def _from_json(given: Any, fitted: Fitted) -> Any:
+    """A list of records, or of [item, event type] and perhaps a time, as a frame.
+
+    That is how JSON holds one history, which would otherwise pass for several.
+    """
+    if not (isinstance(given, list) and given):
+        return given
+    first = given[0]
+    if isinstance(first, Mapping) and "item" in map(role_of, first):
+        # Unless such a word is an item.
+        is_record = fitted.item_index.look_up(list(first), "item").max() < 0
+        return pd.DataFrame(given) if is_record else given
+    has_type = (
+        isinstance(first, list | tuple)
+        and len(first) in (2, 3)
+        and isinstance(first[1], str)
+        and type_name(first[1]) in (fitted.event_types_ or ())
+    )
+    # Pairs in tuples are read without a frame, which is quicker.
+    if has_type and (isinstance(first, list) or len(first) == 3):
+        return pd.DataFrame(given, columns=["item", "event", "time"][: len(first)])
+    return given
+
+
 def _is_history(value: Any) -> bool:
     return isinstance(value, Mapping | list | set | np.ndarray | pd.Series)
 
@@ -123,7 +148,7 @@ def _from_table(table: Any, fitted: Fitted) -> Histories:
 
 
 def _typed(entries: SparseRows) -> SparseRows:
-    """Events that come with no type have the commonest, which is the first."""
+    """Events that come with no type have the first, which was the fit's commonest."""
     if entries.types is not None:
         return entries
     return replace(entries, types=np.ones(len(entries), np.uint32))

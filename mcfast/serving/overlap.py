@@ -6,18 +6,32 @@ import numpy as np
 
 from mcfast._kernels import layout
 from mcfast.data.events import are_copies
-from mcfast.data.merging import moved
+from mcfast.data.merging import merged, moved
 from mcfast.data.ratings import Ratings
 from mcfast.data.splits import describe_time
+from mcfast.serving.fitted import Fitted
+
+
+def all_held(fitted: Fitted) -> Ratings:
+    """The model's ratings, with the purchases that went back and their returns."""
+    assert fitted.ratings is not None
+    if fitted.cancelled is None:
+        return fitted.ratings
+    return merged(fitted.ratings, fitted.cancelled)[0]
 
 
 def already_held(new: Ratings, old: Ratings) -> np.ndarray:
     """The mask of the new events that are among the old.
 
-    Where either has no time, that is any event of a known pair and type.
+    In a log without times, that is any event of a known pair and type.
     """
     events = new.events
     entries = old.by_user
+    if entries.times is not None and events.times is None:
+        raise ValueError(
+            'duplicates="skip" tells events apart by their times, and the new ones '
+            "have none: name their column with time="
+        )
     users = old.user_index.look_up(new.user_ids, "user")[events.rows()]
     items = old.item_index.look_up(new.item_ids, "item")[events.indices]
     places, is_known = layout.locate(entries.indptr, entries.indices, users, items)

@@ -14,14 +14,17 @@ from mcfast.data.ids import IdIndex
 from mcfast.data.inputs import as_more_of, as_pairs
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
+from mcfast.linalg.sparse_products import picking
 from mcfast.serving.fitted import Fitted
+from mcfast.serving.overlap import all_held
 from mcfast.serving.unknown import report_unknown
 
 
 class Remainder(NamedTuple):
+    """The data to fit again."""
+
     ratings: Ratings
     features: dict[str, Matrix]
-    cancelled: Ratings | None
 
 
 class Erasure(NamedTuple):
@@ -53,7 +56,8 @@ class Erasure(NamedTuple):
 
 def remainder(fitted: Fitted, users: Any, items: Any, events: Any) -> Remainder | None:
     """None if the model holds nothing of what is to be erased."""
-    ratings = fitted.training_ratings("remove needs, to fit again without the data")
+    fitted.training_ratings("remove needs, to fit again without the data")
+    ratings = all_held(fitted)
     erasure = Erasure(
         as_column([] if users is None else users, "users"),
         as_column([] if items is None else items, "items"),
@@ -61,33 +65,31 @@ def remainder(fitted: Fitted, users: Any, items: Any, events: Any) -> Remainder 
     )
     is_erased, is_matched = erasure.matches(ratings)
     has_changed = is_erased.any()
-    cancelled = fitted.cancelled
-    if cancelled is not None:
-        is_gone, matches_cancelled = erasure.matches(cancelled)
-        is_matched |= matches_cancelled
-        has_changed |= is_gone.any()
-        cancelled = None if is_gone.all() else cancelled.select_events(~is_gone)
-    unmatched = erasure.rows.loc[~is_matched, ["user", "item"]]
-    pairs = pd.Series(list(unmatched.itertuples(False, None)), dtype=object)
-    report_unknown(pairs, "events", "warn", "event")
+    unmatched = erasure.rows[~is_matched].dropna(axis=1, how="all")
+    shown = pd.Series(list(unmatched.itertuples(False, None)), dtype=object)
+    report_unknown(shown, f"events, as ({', '.join(unmatched)})", "warn", "event")
     if is_erased.all():
         raise ValueError("nothing would be left of the model: delete it instead")
 
     left = ratings.select_events(~is_erased, keep_ids=True)
     kept = {}
     for side, ids in (("user", erasure.users), ("item", erasure.items)):
-        index = fitted.index(side)
+        index = getattr(ratings, f"{side}_index")
         report_unknown(ids[index.look_up(ids, side) < 0], f"{side}s", "warn", side)
-        # An id goes with its last event, unless it has a meaning of its own.
-        stays = _counts(left, side) > 0
+        # An id goes with its last event, unless it is a position or has features.
+        stays = (_counts(left, side) > 0) | (_counts(ratings, side) == 0)
         stays |= index.positional or side in fitted.features
         is_named = _among(index, ids, side)
         has_changed |= is_named.any()
         kept[side] = np.flatnonzero(stays & ~is_named).astype(np.int32)
     if not has_changed:
         return None
-    features = {side: matrix[kept[side]] for side, matrix in fitted.features.items()}
-    return Remainder(left.among(kept["user"], kept["item"]), features, cancelled)
+    left = left.among(kept["user"], kept["item"])
+    features = {}
+    for side, matrix in fitted.features.items():
+        rows = fitted.positions(side, getattr(left, f"{side}_ids"))
+        features[side] = picking(rows, matrix.shape[0]).to_scipy() @ matrix
+    return Remainder(left, features)
 
 
 def _counts(ratings: Ratings, side: str) -> np.ndarray:

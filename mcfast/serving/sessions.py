@@ -36,8 +36,8 @@ def read_users(
         raise ValueError(
             f"user= has {len(ids):,} ids for {histories.entries.n_rows:,} histories"
         )
-    positions = fitted.positions("user", ids)
-    report_unknown(ids[positions < 0], "user=", unknown, "user")
+    # As in `recommend`, an unknown user is a newcomer.
+    positions = fitted.positions("user", ids, "raise" if unknown == "raise" else "nan")
     users = _after_their_past(fitted, positions, histories.entries, histories.events)
     return None if histories.users is None else ids, users
 
@@ -55,8 +55,9 @@ def users_with_histories(
         raise ValueError("the history has none of the test data's users")
     entries = histories.entries.take_rows(rows)
     events = histories.events.take_rows(rows)
-    positions = fitted.positions("user", ids) if may_be_known else np.full(1, -1)
-    return _after_their_past(fitted, positions, entries, events)
+    if not may_be_known:
+        return _as_users(fitted, entries, events)
+    return _after_their_past(fitted, fitted.positions("user", ids), entries, events)
 
 
 def _as_users(fitted: Fitted, entries: SparseRows, events: SparseRows) -> Users:

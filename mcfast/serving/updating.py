@@ -26,7 +26,7 @@ from mcfast.scoring.scorer import Update
 from mcfast.serving.features import encoding_of
 from mcfast.serving.fitted import Fitted
 from mcfast.serving.histories import check_within_scale
-from mcfast.serving.overlap import already_held, refuse_second_copy
+from mcfast.serving.overlap import all_held, already_held, refuse_second_copy
 
 # Updates keep the fit's penalties, priors and rank, which go stale. Fitting again once
 # they have added this share costs, over all refits, three times a fit's work for each
@@ -58,18 +58,16 @@ def read_update(
     if (len(X) if isinstance(X, list) else getattr(X, "shape", (1,))[0]) == 0:
         return None, cancelled
     new = as_more_of(old.kind, fitted.is_timed, X, y, **options)
-    _check_news(new, old, fitted)
+    _check_new_data(new, old, fitted)
     new = new.with_types(old.event_types)
     if old.kind == "counts" and skips_copies:
-        is_held = already_held(new, old)
-        if cancelled is not None:
-            is_held |= already_held(new, cancelled)
+        is_held = already_held(new, all_held(fitted))
         if is_held.all():
             return None, cancelled
         new = _without_events(new, is_held)
     if old.kind == "counts" and old.by_user.times is not None:
         if not skips_copies:
-            refuse_second_copy(new, old)
+            refuse_second_copy(new, all_held(fitted))
         if not np.isnan(old.by_user.times).all():
             # One wrong clock must not date all later events.
             new = _stamped(new, present(old.events))
@@ -113,7 +111,7 @@ def _update(old: Ratings, ratings: Ratings, added: SparseRows) -> Update:
     return Update(old, ratings, added, sources)
 
 
-def _check_news(new: Ratings, old: Ratings, fitted: Fitted) -> None:
+def _check_new_data(new: Ratings, old: Ratings, fitted: Fitted) -> None:
     values = new.by_user.values
     if new.kind == "counts" and old.kind != "counts":
         raise ValueError(

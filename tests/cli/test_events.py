@@ -52,3 +52,9 @@ def test_an_overlapping_update_and_an_erasure(shop):
     model = mcfast.load("m")
     assert len(model.user_ids_) == 117 and 12 not in model.item_ids_
     assert model.fitted.ratings.times.max() < pd.read_csv("today.csv")["time"].min()
+
+
+def test_an_erasure_does_not_guess_its_column(shop, run):
+    Path("requests.csv").write_text("ticket,household\n3,1\n4,2\n")
+    status, _, messages = run("remove m --users requests.csv -o m")
+    assert status == 1 and "cannot tell the users" in messages

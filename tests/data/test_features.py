@@ -108,14 +108,30 @@ def test_words_are_found_in_any_script(cells, words):
     assert matrix[0] @ matrix[1] > 0 or matrix[1] @ matrix[2] > 0
 
 
-@pytest.mark.parametrize("spell", [np.array, list, str, lambda it: str(np.array(it))])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        np.array,
+        list,
+        str,
+        lambda it: str(np.array(it)),
+        lambda it: str(list(np.array(it))),
+    ],
+)
 def test_a_column_of_vectors_is_so_many_numbers(spell):
-    vectors = [[0.5, -1.25], [2.0, 0.75], [1.5, 3.0]]
+    vectors = [[0, 0], [2.0, 0.75], [1.5, 3.0]]
     expected = encoded(np.array([*vectors, [np.nan] * 2]), np.arange(4))[2]
     column = pd.Series([*map(spell, vectors), None], dtype=object)
     np.testing.assert_allclose(encoded(column.to_frame("about"))[2], expected)
     with pytest.raises(ValueError, match="vectors of 2 numbers, but not for 1"):
         encoded(pd.DataFrame({"about": [spell(vectors[0]), spell([1.5]), None]}))
+
+
+def test_vectors_in_text_need_no_brackets_but_all_their_numbers():
+    bare = pd.DataFrame({"about": ["0.5,1,2,3", "1e-3,2,3,4", ""]})
+    assert encoded(bare)[1]["vectors"] == [("about", 4)]
+    with pytest.raises(ValueError, match="cut short"):
+        encoded(pd.DataFrame({"about": [str(np.linspace(0.1, 1, 1024))] * 3}))
 
 
 def test_sparse_matrices_may_have_rows_for_new_ids():

@@ -51,8 +51,12 @@ def test_purchases_that_went_back_are_erased_too():
     )
     model = mcfast.fit(lines, "popular")
     assert model.fitted.cancelled is not None
+    with pytest.raises(ValueError, match="added before"):
+        model.update(lines[:1])
     assert model.remove(users=1).fitted.cancelled is None
     assert model.user_ids_.tolist() == [2]
+    without_return = mcfast.fit(lines, "popular").remove(events=lines[1:2])
+    assert without_return.fitted.ratings.values.tolist() == [1, 1]
 
 
 def test_a_matrix_loses_the_row_and_the_others_keep_their_numbers():
@@ -99,3 +103,5 @@ def test_a_return_is_taken_off_once():
     model = mcfast.fit(lines[:1], "popular")
     model.update(lines, duplicates="skip").update(lines, duplicates="skip")
     assert model.fitted.ratings.values.tolist() == [3]
+    with pytest.raises(ValueError, match="the new ones have none"):
+        model.update(lines.drop(columns="time"), duplicates="skip")

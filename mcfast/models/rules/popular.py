@@ -33,8 +33,9 @@ def _votes(entries: SparseRows) -> np.ndarray:
 
 @dataclass(eq=False, kw_only=True)
 class PopularScorer(LowRank, saved_as="popular"):
-    """It has no update of its own: a new user changes every item's share, and a fit is
-    one pass.
+    """Each item's share of the users, as factors of rank 1.
+
+    It has no update of its own: a new user changes every share, and a fit is one pass.
     """
 
     n_active_users_: Annotated[int, number(1, integer=True)]

@@ -67,7 +67,13 @@ def test_a_historys_types_count_in_every_form(timed):
     lists = model.recommend_for(events)
     assert lists["item"][0] == 12 and 18 not in set(lists["item"])
     assert (lists["item"] % 6 == 0).mean() >= 0.8
-    for same in (dict(events), pd.DataFrame(events, columns=["item", "action"])):
+    frame = pd.DataFrame(events, columns=["item", "action"])
+    for same in (
+        dict(events),
+        frame,
+        frame.to_dict("records"),
+        list(map(list, events)),
+    ):
         assert_frame_equal(model.recommend_for(same), lists)
     assert_frame_equal(model.recommend_for([7]), model.recommend_for({7: "view"}))
     assert model.explain(None, 12, history=events)["item"][0] == 12

@@ -11,9 +11,9 @@ import numpy as np
 from mcfast._kernels import layout
 from mcfast.data.blockwise import Sharded, look_up
 from mcfast.data.event_types import conversion_rates, has_types
-from mcfast.data.events import pair_numbers, totals
+from mcfast.data.events import totals
 from mcfast.data.sparse import SparseRows
-from mcfast.data.splits import from_first, with_sequels
+from mcfast.data.splits import from_first_marked, targets_of_pairs
 from mcfast.data.timeline import by_pair, known_times, visits_ago
 from mcfast.models.default.feedback import ExplicitFeedback
 from mcfast.models.default.settings import Settings
@@ -54,9 +54,10 @@ def hold_out_pairs(
     hits = log.feedback.relevance(entries.select(is_hidden).take_rows(users))
     train = events = entries.select(~is_hidden)
     if entries.types is not None:
-        is_hidden = is_hidden[pair_numbers(log.all_events)]
-        is_hidden &= has_types(log.all_events, log.feedback.target_bits)
-        events = log.all_events.select(~with_sequels(log.all_events, is_hidden))
+        bits = log.feedback.target_bits
+        events = log.all_events.select(
+            ~targets_of_pairs(log.all_events, is_hidden, bits)
+        )
         train = totals(events)
     if isinstance(train, Sharded):
         # On a cluster, only these users' entries come to this process.
@@ -136,7 +137,10 @@ def _with_near_hits(
 
 
 def _last_visits(events: SparseRows, settings: Settings) -> np.ndarray:
-    """The mask of each user's last visits: one of two, and of more at most a fifth."""
+    """The mask of each user's last visits: one, or up to a fifth of them.
+
+    A user with one visit keeps it.
+    """
     ago = visits_ago(events)
     active = events.counts > 0
     n_visits = np.ones(events.n_rows, np.int32)
@@ -163,4 +167,4 @@ def _from_last_targets(
     starts = np.full(events.n_rows, np.inf)
     np.minimum.at(starts, events.rows(), times)
     is_last &= times > starts[events.rows()]
-    return from_first(is_last, times, events.rows())
+    return from_first_marked(is_last, times, events.rows())
