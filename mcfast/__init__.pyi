@@ -3,6 +3,9 @@ from . import distributed as distributed
 from .applications.tensors import complete_tensor as complete_tensor
 from .base import Model as Model
 from .data.ratings import Ratings as Ratings
+from .decomposition.nmf.model import NMF as NMF
+from .decomposition.pca.model import PCA as PCA
+from .decomposition.robust.model import RobustPCA as RobustPCA
 from .evaluation.comparison import compare as compare
 from .evaluation.metrics import evaluate as evaluate
 from .evaluation.plots import plot_comparison as plot_comparison

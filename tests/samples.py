@@ -120,3 +120,27 @@ def shop_log(n_users=600, timed=False, seed=0):
     views = views.assign(event="view", time=rng.uniform(0, 1100, len(views)))
     log = pd.concat([views, carts, buys], ignore_index=True)
     return log if timed else log.drop(columns="time")
+
+
+def with_gaps(matrix, share, seed=0):
+    """A copy with NaN in this share of the cells, at random."""
+    is_gap = np.random.default_rng(seed).random(matrix.shape) < share
+    return np.where(is_gap, np.nan, matrix)
+
+
+def topics(n_rows, n_columns, rank, noise=0.0, seed=0):
+    """The product of two non-negative factors, with noise that keeps it so."""
+    rng = np.random.default_rng(seed)
+    left = rng.gamma(0.5, size=(n_rows, rank))
+    product = left @ rng.gamma(0.5, size=(rank, n_columns))
+    return np.abs(product + noise * rng.normal(size=product.shape))
+
+
+def tracks(seed=0):
+    """A matrix of rank 4, and a noisy band along its diagonal with gaps elsewhere."""
+    rng = np.random.default_rng(seed)
+    whole = rng.normal(size=(120, 4)) * [30, 10, 3, 1] @ rng.normal(size=(4, 40))
+    starts = np.linspace(0, 30, len(whole)).astype(int)[:, None]
+    is_seen = (np.arange(40) >= starts) & (np.arange(40) < starts + 10)
+    noisy = whole + rng.normal(0, 0.01, whole.shape)
+    return whole, np.where(is_seen, noisy, np.nan)

@@ -71,6 +71,8 @@ def _from_columns(columns: Iterable[tuple[Any, Any]]) -> np.ndarray:
             numbers.append(as_numbers(column, "value"))
         except RowError as error:
             raise RowError(error.row, f"in column {name!r}, {error.problem}") from None
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in column {name!r}, {error}") from None
     # Values that fill the gaps may need more digits than these.
     return np.stack(numbers, axis=1, dtype=np.float64)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -15,6 +16,10 @@ from mcfast._kernels.padding import bits
 from mcfast.data.sparse import SparseRows
 from mcfast.linalg.products import empty_rows, multiply
 from mcfast.linalg.tall import cross, transform
+
+# The multiply-adds in a part of a dense product, and the most parts.
+_PART_WORK = 50_000_000
+_MOST_PARTS = 16
 
 
 class Operator(Protocol):
@@ -98,6 +103,42 @@ class SparsePlusLowRank:
             dense = (self.left @ self.right.T).astype(self.dtype, copy=False)
         dense[self.by_row.rows(), self.by_row.indices] += self.by_row.values
         return dense
+
+
+@dataclass(frozen=True, eq=False)
+class DenseBlocks:
+    """An array whose products are shared among threads, in fixed blocks of its rows."""
+
+    array: np.ndarray
+    n_jobs: int | None = -1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def T(self) -> DenseBlocks:
+        return DenseBlocks(self.array.T, self.n_jobs)
+
+    def __matmul__(self, block: np.ndarray) -> np.ndarray:
+        n_rows = len(self.array)
+        product = empty_rows(n_rows, block.shape[1], self.dtype)
+        n_parts = min(1 + self.array.size * block.shape[1] // _PART_WORK, _MOST_PARTS)
+        ends = np.linspace(0, n_rows, n_parts + 1).astype(int)
+
+        def fill(start: int, end: int) -> None:
+            np.matmul(self.array[start:end], block, out=product[start:end])
+
+        if n_parts == 1:
+            fill(0, n_rows)
+            return product
+        with ThreadPoolExecutor(threads(self.n_jobs)) as pool:
+            list(pool.map(fill, ends[:-1], ends[1:]))
+        return product
 
 
 @dataclass(frozen=True, eq=False)

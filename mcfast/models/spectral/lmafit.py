@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import DTypeLike
 
-from mcfast._parameters import Rule, number
+from mcfast._parameters import Rule, draw_seed, number
 from mcfast.linalg.operators import Pattern
 from mcfast.linalg.products import multiply, residual_product
 from mcfast.linalg.svd import fill_block
@@ -23,6 +23,8 @@ from mcfast.models.spectral.iterate import (
     norm_of,
 )
 from mcfast.models.spectral.recovery import RecoveryModel
+from mcfast.models.spectral.stalls import unstalled
+from mcfast.solvers.loop import Fit
 from mcfast.solvers.problem import Problem
 
 _LARGEST_START = 128  # the highest rank from which rank="auto" starts
@@ -47,7 +49,8 @@ class LMaFit(RecoveryModel):
 
     It has no biases, and takes no weights other than 0 and 1. Where held-out entries
     show that a match would fit noise, it stops early, and may then work on what
-    `Baseline` leaves.
+    `Baseline` leaves. If the steps stall on a small matrix of a given rank, as they do
+    where the gaps form bands, variable projection takes over.
 
     Parameters
     ----------
@@ -129,6 +132,24 @@ class LMaFit(RecoveryModel):
     verbose: bool | None = None
 
     _rules: ClassVar[dict[str, Rule]] = {"rank": number(1, integer=True, also=["auto"])}
+
+    def _finish(
+        self,
+        fit: Fit,
+        result: Iterate,
+        problem: Problem,
+        noise: float,
+        stopped_early: bool,
+    ) -> Fit:
+        if not isinstance(self.rank, str) and self.tol:
+            seed = draw_seed(self.random_state)
+            rank = min(self.rank, *problem.shape)
+            if result.residual > 10 * self.tol and (
+                better := unstalled(result, problem, rank, seed)
+            ):
+                fit = replace(fit, converged=True)
+                return super()._finish(fit, better, problem, 0.0, False)
+        return super()._finish(fit, result, problem, noise, stopped_early)
 
     def _iterates(
         self, problem: Problem, rank: int | None, seed: int, start: Iterate | None

@@ -19,6 +19,8 @@ from scipy.linalg import block_diag
 
 from mcfast._checks import check_memory
 from mcfast._kernels.padding import padded_zeros
+from mcfast.data.sparse import SparseRows
+from mcfast.linalg.operators import Operator, SparsePlusLowRank
 from mcfast.linalg.products import scores
 from mcfast.linalg.svd import randomized_svd
 from mcfast.solvers.loop import Sweep
@@ -33,6 +35,8 @@ from mcfast.tables.rows.packed import (
 from mcfast.tables.settings import Settings
 from mcfast.tables.statistics import count_observed
 
+# An array with NaN in its gaps, or just the observed entries.
+Table = np.ndarray | SparseRows
 # After so many sweeps, the posterior shows whether the rank suits the table.
 _REVIEW_SWEEP = 5
 
@@ -44,33 +48,30 @@ class FactorAnalysis:
         self.settings = settings
         self.dtype = np.dtype(settings.dtype)
 
-    def sweeps(self, scaled: np.ndarray, resume: bool = False) -> Iterator[Sweep]:
+    def sweeps(self, scaled: Table, resume: bool = False) -> Iterator[Sweep]:
         """Update the rows and then the columns, again and again.
 
         With `resume`, go on from the last fit, to a table that has gained a few cells.
         A sweep's change is how far predictions move, relative to their error.
         """
-        self.mostly_full = bool(np.isnan(scaled).mean() < 0.5)
+        cells = _Cells(scaled, self.dtype, self.settings.n_jobs)
+        self.mostly_full = cells.by_row.mostly_full
+        n_rows, n_columns = scaled.shape
         fixed = self.settings.rank is not None
-        largest_rank = max(1, min(scaled.shape[1], len(scaled) - 1))
+        largest_rank = max(1, min(n_columns, n_rows - 1))
         if not resume:
-            self._start(
-                scaled,
-                min(self.settings.rank or self.settings.first_rank, largest_rank),
-            )
-        by_row = Pattern(np.isnan(scaled), self.mostly_full, self.settings.n_jobs)
-        by_column = Pattern(np.isnan(scaled.T), self.mostly_full, self.settings.n_jobs)
-        cells = _Cells(scaled, by_row, by_column, self.dtype)
+            first_rank = self.settings.rank or self.settings.first_rank
+            self._start(cells, min(first_rank, largest_rank))
         # The change is measured on a grid of about 128 x 128 cells.
-        some_rows = slice(None, None, 1 + len(scaled) // 128)
-        some_columns = slice(None, None, 1 + scaled.shape[1] // 128)
+        some_rows = slice(None, None, 1 + n_rows // 128)
+        some_columns = slice(None, None, 1 + n_columns // 128)
         age = _REVIEW_SWEEP if resume else 0
         before = None
         while True:
             # The errors of a nearly exact fit would drown in float32's rounding.
             if self.noises.min() < 2e-4 and self.dtype != np.float64:
                 self.dtype = np.dtype(np.float64)
-                cells = _Cells(scaled, by_row, by_column, self.dtype)
+                cells = _Cells(scaled, self.dtype, self.settings.n_jobs)
             if np.linalg.cond(self.row_prior.covariance) > 1e3:
                 self._whiten_factors()
             last_loadings = self.loadings[some_columns]
@@ -82,7 +83,7 @@ class FactorAnalysis:
                 if rank != self.rank:
                     # A rank that was cut must not grow again.
                     largest_rank = rank if rank < self.rank else largest_rank
-                    self._start(scaled, rank)
+                    self._start(cells, rank)
                     age = 0
                     continue
             if before is None:
@@ -95,6 +96,12 @@ class FactorAnalysis:
             settled = age > _REVIEW_SWEEP and noise > 0.95 * last_noise
             # With this divisor, one `tol` suits both this model and the Gaussian's EM.
             yield Sweep(self, change / 2.5, {"noise": math.sqrt(noise)}, settled)
+
+    def row_moments(self, scaled: Table) -> np.ndarray:
+        """Each row's E[(1, x)(1, x)'], packed."""
+        cells = _Cells(scaled, self.dtype, self.settings.n_jobs)
+        moments = self._infer_rows(cells.by_row, cells.row_values)
+        return moments[:, : self.second_moments.shape[1]]
 
     def pattern(self, scaled: np.ndarray) -> Pattern:
         return Pattern(np.isnan(scaled), self.mostly_full, self.settings.n_jobs)
@@ -158,8 +165,9 @@ class FactorAnalysis:
         factors = (right_sides @ root + rng.standard_normal(right_sides.shape)) @ root.T
         return intercepts + factors @ loadings.T
 
-    def _start(self, scaled: np.ndarray, rank: int) -> None:
+    def _start(self, cells: _Cells, rank: int) -> None:
         """Start from the leading singular vectors, with zeros in the gaps."""
+        scaled = cells.zero_filled()
         width = scaled.shape[1]
         check_memory(
             16 * sum(scaled.shape) * rank**2,
@@ -168,8 +176,8 @@ class FactorAnalysis:
         self.rank = rank
         self.row_prior = GaussianPrior(rank, self.settings.n_jobs)
         self.column_prior = GaussianPrior(rank + 1, self.settings.n_jobs)
-        svd = randomized_svd(np.nan_to_num(scaled), rank, seed=self.settings.seed)
-        deviations = svd.values / math.sqrt(count_observed(scaled).mean())
+        svd = randomized_svd(scaled, rank, seed=self.settings.seed)
+        deviations = svd.values / math.sqrt(cells.counts.mean())
         self.loadings = np.column_stack([np.zeros(width), svd.right * deviations])
         self.second_moments = packed_squares(self.loadings)
         self.noises = np.full(width, 0.3)
@@ -337,12 +345,28 @@ def _determination(deviations: np.ndarray, precision: np.ndarray) -> np.ndarray:
 class _Cells:
     """The observed cells of the table that is being fitted, by row and by column."""
 
-    def __init__(
-        self, scaled: np.ndarray, by_row: Pattern, by_column: Pattern, dtype: np.dtype
-    ) -> None:
-        self.by_row = by_row
-        self.by_column = by_column
-        self.row_values = by_row.observed_values(scaled, dtype)
-        self.column_values = by_column.observed_values(scaled.T, dtype)
+    def __init__(self, scaled: Table, dtype: np.dtype, n_jobs: int | None) -> None:
+        self.scaled = scaled
+        self.n_jobs = n_jobs
+        if isinstance(scaled, SparseRows):
+            by_column = scaled.transposed(n_jobs)
+            self.by_row = Pattern.of_entries(scaled, n_jobs)
+            self.by_column = Pattern.of_entries(by_column, n_jobs)
+            self.row_values = scaled.values.astype(dtype)
+            self.column_values = by_column.values.astype(dtype)
+            self.squares = scaled.column_sums(scaled.values**2)
+            self.counts = scaled.column_counts
+            return
+        missing = np.isnan(scaled)
+        mostly_full = bool(missing.mean() < 0.5)
+        self.by_row = Pattern(missing, mostly_full, n_jobs)
+        self.by_column = Pattern(missing.T, mostly_full, n_jobs)
+        self.row_values = self.by_row.observed_values(scaled, dtype)
+        self.column_values = self.by_column.observed_values(scaled.T, dtype)
         self.squares = np.nansum(scaled**2, axis=0)
         self.counts = count_observed(scaled)
+
+    def zero_filled(self) -> Operator:
+        if isinstance(self.scaled, SparseRows):
+            return SparsePlusLowRank.of(self.scaled, n_jobs=self.n_jobs)
+        return np.nan_to_num(self.scaled)

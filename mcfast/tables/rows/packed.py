@@ -123,6 +123,13 @@ class Pattern:
         self.mostly_full = mostly_full
         self.n_jobs = n_jobs
 
+    @classmethod
+    def of_entries(cls, entries: SparseRows, n_jobs: int | None) -> Pattern:
+        """For a table too sparse to be held densely. It gives only the two sums."""
+        pattern = cls(np.empty((0, 0), bool), False, n_jobs)
+        pattern._observed = entries
+        return pattern
+
     @cached_property
     def _gaps(self) -> SparseRows:
         return _marked(self.missing)

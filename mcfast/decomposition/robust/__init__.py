@@ -1,0 +1,1 @@
+"""A low-rank matrix plus sparse gross errors."""
