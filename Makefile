@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNEL_SOURCES := $(wildcard src/*.* src/*/*.*) setup.py
-PYTEST := $(BIN)/pytest -q -n auto --dist loadfile
+# Each core has a test process, so only the tests that ask for threads get them.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 # Packages are installed without bytecode. Where an image forbids caching it, every process would compile them again.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -87,7 +87,7 @@ def sample_files(tmp_path_factory):
             {"genre": list("abcd") * 100}, pd.RangeIndex(250, 650, name="item")
         ),
         "products.csv": pd.DataFrame(
-            {"name": [f"cake tin {k % 7} cm" for k in range(400)]},
+            {"name": ["cake tin", "tea tin", "tea cup", "cake fork"] * 100},
             pd.RangeIndex(250, 650, name="StockCode"),
         ),
         "new-products.csv": pd.DataFrame(

@@ -21,6 +21,8 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+        env:
+          MCFAST_BUILD_ISAS: baseline,avx2,avx512
       - if: matrix.python == '3.14'
         uses: actions/upload-artifact@v7
         with:

@@ -30,5 +30,6 @@ def test_an_old_file_gives_its_answers_and_takes_new_ratings(path):
             found[question], expected, rtol=1e-4, atol=1e-5, err_msg=question
         )
     assert len(model.recommend_for({100: 4, 103: 2}, n=3)) == 3
-    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0]))
+    types = {"event": ["buy", "view"]} if "types" in path.name else {}
+    model.update(mcfast.Ratings(["new", "u00"], [100, 999], [4.0, 2.0], **types))
     assert np.isfinite(model.predict(["new", "u00"], [101, 999], unknown="raise")).all()
