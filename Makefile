@@ -7,13 +7,16 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 # Packages are installed without bytecode. Where an image forbids caching it, every process would compile them again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-bounds test-sanitizers lint docs docs-outputs bench microbench clean
+.PHONY: demo test test-slow test-bounds test-sanitizers lint docs docs-outputs bench microbench clean
 
 demo: .venv/built
 	$(BIN)/mcfast demo
 
 test: .venv/built .venv/tools
-	$(PYTEST) $(TESTS)
+	$(PYTEST) -m "not slow" $(TESTS)
+
+test-slow: .venv/built .venv/tools
+	$(PYTEST) -m slow $(TESTS)
 
 # These two build a copy of the package in build/<target>, which shadows the one in place for the length of the run.
 BUILD_APART = $(BIN)/python setup.py -q build --build-base build/$@ --build-lib build/$@/lib

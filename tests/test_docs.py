@@ -147,6 +147,7 @@ def shell(sample_files, tmp_path, monkeypatch, request, capsys):
 
 
 @each_of([page for page in PAGES if samples(page, "python", "sh")])
+@pytest.mark.slow
 def test_a_pages_samples_run_in_order(page, shell, request):
     """The digits of an output differ from one processor to another, so only its
     presence is checked.

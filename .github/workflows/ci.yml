@@ -23,6 +23,7 @@ jobs:
       - run: .ci/run
         env:
           MCFAST_BUILD_ISAS: baseline,avx2,avx512
+      - run: make test-slow docs
       - if: matrix.python == '3.14'
         uses: actions/upload-artifact@v7
         with:

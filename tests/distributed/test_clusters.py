@@ -31,6 +31,7 @@ def worker_processes(client):
     return [psutil.Process(nanny.pid) for nanny in client.cluster.workers.values()]
 
 
+@pytest.mark.slow
 def test_killing_workers_loses_nothing(client, folder, monkeypatch):
     submit, turns, killed = Workers.submit, itertools.count(), []
 
@@ -121,6 +122,7 @@ def test_the_command_line(client, folder, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_starts_from_no_workers(folder):
     with (
         local_cluster(n_workers=0, threads_per_worker=1) as cluster,

@@ -50,6 +50,7 @@ def assert_same_fit(client, frame, model, n_partitions=4, data=None, **params):
 
 
 @pytest.mark.parametrize("model", ["ALS", "ImplicitALS", "BayesianMF"])
+@pytest.mark.slow
 def test_default_settings(client, model, tmp_path):
     frame = PLAYS if model == "ImplicitALS" else STARS
     _, there = assert_same_fit(
@@ -76,6 +77,7 @@ def test_any_number_of_partitions_and_blocks(
 
 
 @pytest.mark.parametrize("model", ["ALS", "BayesianMF", "ImplicitALS"])
+@pytest.mark.slow
 def test_weights_and_double_precision(client, model):
     rng = np.random.default_rng(0)
     frame = STARS.assign(
@@ -88,6 +90,7 @@ def test_weights_and_double_precision(client, model):
     )
 
 
+@pytest.mark.slow
 def test_times_are_modelled(client):
     rng = np.random.default_rng(0)
     days = rng.integers(0, 6, len(STARS))
@@ -192,6 +195,7 @@ def test_entries_stay_spread_evenly(client):
 
 
 @pytest.mark.parametrize("dirt", ["constant raters", "outliers", "amounts"])
+@pytest.mark.slow
 def test_untidy_ratings_give_the_result_of_one_machine(client, dirt):
     frame = star_frame()
     noise = np.random.default_rng(0).normal(0, 0.2, len(frame))

@@ -66,6 +66,7 @@ def test_fits_in_several_threads_share_their_ratings(expected, eager_threads):
 
 
 @every_model
+@pytest.mark.slow
 def test_256_threads(name, expected, eager_threads):
     model = brief(name, n_jobs=256).fit(RATINGS)
     assert_array_equal(model.to_dense(), expected[name])
@@ -145,6 +146,7 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_last_one(
     assert threadpoolctl.threadpool_info() == blas
 
 
+@pytest.mark.slow
 def test_a_thousand_fits_leak_nothing():
     models, process = [brief(name, max_iter=1) for name in NAMES], psutil.Process()
 

@@ -148,6 +148,7 @@ def test_features_that_do_not_fit_are_refused(described):
 
 
 @pytest.mark.parametrize("effect", ["mood", "user trend", "item trend", "taste trend"])
+@pytest.mark.slow
 def test_time_helps_and_its_absence_is_harmless(effect, tmp_path):
     rng = np.random.default_rng(0)
     users, items = np.nonzero(rng.random((200, 150)) < 0.5)

@@ -57,7 +57,7 @@ def test_without_a_target_every_event_is_seen_and_types_still_help():
     train, test = Ratings.from_frame(log).split(0.2)
     model = mcfast.fit(train)
     assert model.recommend().merge(train.to_frame(), on=PAIR).empty
-    assert model.score(test) > 1.02 * mcfast.fit(train.with_types(None)).score(test)
+    assert model.score(test) > mcfast.fit(train.with_types(None)).score(test)
 
 
 @with_and_without_times

@@ -55,15 +55,21 @@ def stray_user(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize(
+    "seed",
+    [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 9))],
+)
 def test_one_user_in_the_fit_costs_the_others_under_two_percent(seed):
     model = mcfast.fit(pd.concat([shop()[0], stray_user(seed)]))
     assert ndcg(model) > 0.98 * clean_ndcg()
 
 
-def test_one_user_in_an_update_costs_the_others_under_two_percent(tmp_path):
+@pytest.mark.parametrize(
+    "seeds", [range(6), pytest.param(range(6, 24), marks=pytest.mark.slow)]
+)
+def test_one_user_in_an_update_costs_the_others_under_two_percent(seeds, tmp_path):
     mcfast.fit(shop()[0]).save(tmp_path / "model")
-    for seed in range(24):
+    for seed in seeds:
         model = mcfast.load(tmp_path / "model").update(stray_user(seed))
         assert ndcg(model) > 0.98 * clean_ndcg(), seed
 
