@@ -18,9 +18,11 @@ from mcfast.decomposition.matrix import Matrix
 MOST_COMPONENTS = 64
 _N_FOLDS = 5
 _N_PARTS = 5  # of a tested row's cells, one of which is hidden at a time
-# A small matrix goes through more folds and parts, to hide about so many cells. A large
-# one holds out no more rows than have the second number of cells.
-_WANTED_CELLS = 10_000
+# A small matrix goes through more folds to hide so many cells, and through more parts,
+# which need no further fit, to hide so many.
+_FOLDS_CELLS = 10_000
+_PARTS_CELLS = 50_000
+# A large one holds out no more rows than have so many cells.
 _MOST_TESTED_CELLS = 4_000_000
 # The search ends after so many ranks in a row that are no better.
 _PATIENCE = 3
@@ -84,9 +86,9 @@ def _folds(matrix: Matrix, seed: int) -> Iterator[Fold]:
     n_tested = min(
         math.ceil(n_rows / _N_FOLDS), math.ceil(_MOST_TESTED_CELLS / row_cells)
     )
-    n_rounds = math.ceil(_WANTED_CELLS * _N_PARTS / (n_tested * row_cells))
-    n_folds = min(n_rounds, _N_FOLDS)
-    n_copies = min(math.ceil(n_rounds / n_folds), _N_PARTS)
+    part_cells = n_tested * row_cells / _N_PARTS
+    n_folds = min(math.ceil(_FOLDS_CELLS / part_cells), _N_FOLDS)
+    n_copies = min(math.ceil(_PARTS_CELLS / (n_folds * part_cells)), _N_PARTS)
     for start in range(0, n_rows, n_tested)[:n_folds]:
         tested = np.sort(order[start : start + n_tested])
         train = matrix.take_rows(np.setdiff1d(order, tested))
