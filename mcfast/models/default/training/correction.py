@@ -100,10 +100,8 @@ def _quadratic_ridge(
     transform = np.diag(np.append(1, 1 / deviations))
     transform[1:, 0] = -terms[1:].mean(axis=1) / deviations
     standard = transform @ terms.take(order, axis=1)
-    first, second = np.triu_indices(len(terms))
-    products = standard[first] * standard[second]
 
-    designs = np.array_split(products, _N_PARTS, axis=1)
+    designs = [_products(part) for part in np.array_split(standard, _N_PARTS, axis=1)]
     targets = np.array_split(errors, _N_PARTS)
     grams = [design @ design.T for design in designs]
     moments = [design @ own for design, own in zip(designs, targets, strict=True)]
@@ -121,9 +119,19 @@ def _quadratic_ridge(
     best = gains.mean(axis=0).argmax()
     if gains[:, best].mean() <= 2 * gains[:, best].std() / math.sqrt(len(errors)):
         return weights, 1.0
-    weights[first, second] = _ridge_path(whole_gram, whole_moments)[:, best]
+    pairs = np.triu_indices(len(terms))
+    weights[pairs] = _ridge_path(whole_gram, whole_moments)[:, best]
     error_ratio = math.sqrt(1 - gains[:, best].mean() / np.mean(errors**2))
     return transform.T @ weights @ transform, error_ratio
+
+
+def _products(terms: np.ndarray) -> np.ndarray:
+    """A row for the product of each two rows, in the order of `np.triu_indices`."""
+    first, second = np.triu_indices(len(terms))
+    products = np.empty((len(first), terms.shape[1]))
+    for product, one, other in zip(products, first, second, strict=True):
+        np.multiply(terms[one], terms[other], out=product)
+    return products
 
 
 def _ridge_path(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
