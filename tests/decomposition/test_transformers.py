@@ -75,7 +75,7 @@ def test_reordered_columns_are_refused_if_numbered_too(model):
 
 
 def test_what_a_sparse_matrix_lacks_is_zero(model):
-    matrix = np.where(WHOLE > np.quantile(WHOLE, 0.15), WHOLE, 0)
+    matrix = np.where(np.quantile(WHOLE, 0.15) < WHOLE, WHOLE, 0)
     expected = model.inverse_transform(model.fit_transform(matrix))
     scores = model.fit_transform(scipy.sparse.csr_array(matrix))
     assert_allclose(model.inverse_transform(scores), expected, atol=0.02)
