@@ -17,6 +17,7 @@ from mcfast.data.cells import as_column
 from mcfast.data.sparse import SparseRows
 from mcfast.errors import RowError
 
+# Each type is one bit of a uint32.
 MAX_TYPES = 32
 
 

@@ -23,7 +23,9 @@ from mcfast.data.levels import sample_of
 from mcfast.data.text import is_gap
 
 Columns = dict[Any, Any]
+# So many of its first cells tell whether a column holds dates.
 _FIRST_ROWS = 200
+# Columns are compared with the ids on an even sample of at most so many rows.
 _SAMPLE_ROWS = 100_000
 # A date such as 20240131, or Unix time from 1973 on.
 _NUMERIC_TIME = re.compile(r"((19|20)\d{6}|[1-9]\d{8,})(\.\d+)?")

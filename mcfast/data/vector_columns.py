@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# So many of its first values tell whether a column holds vectors.
 _FIRST_CELLS = 20
 # Fewer numbers in a text are more likely a date, a range or a list of sizes.
 _LEAST_BARE_LENGTH = 4

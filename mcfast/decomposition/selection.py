@@ -15,6 +15,7 @@ import numpy as np
 from mcfast.data.sparse import SparseRows
 from mcfast.decomposition.matrix import Matrix
 
+# The limit of "auto", which bounds the time of the search.
 MOST_COMPONENTS = 64
 _N_FOLDS = 5
 _N_PARTS = 5  # of a tested row's cells, one of which is hidden at a time

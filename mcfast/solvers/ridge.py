@@ -109,6 +109,24 @@ class RidgeScorer(FactorScorer, saved_as="baseline"):
         )
 
 
+def ridge_regressions(
+    entries: SparseRows, other: np.ndarray, penalties: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """Each row's coefficients on `other`, with a penalty for each, in float64."""
+    rank = len(penalties)
+    rows = Factors.zeros(entries.n_rows, rank, np.float64)
+    solve_rows(
+        entries,
+        rows,
+        Factors.of(other),
+        rank,
+        0.0,
+        factor_penalties=penalties,
+        n_jobs=n_jobs,
+    )
+    return rows.factors
+
+
 def regress(
     entries: SparseRows,
     other: Factors,

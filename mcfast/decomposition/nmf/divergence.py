@@ -17,6 +17,7 @@ from mcfast.linalg.products import multiply
 from mcfast.models.plsa.aspects import Pass
 from mcfast.solvers.loop import Sweep
 
+# It keeps a component with no exposure from dividing by zero.
 _TINY = 1e-20
 # No factor falls below this share of its component's mean, so that it can grow again.
 _LEAST_SHARE = 1e-5

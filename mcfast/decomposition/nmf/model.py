@@ -16,7 +16,7 @@ from mcfast.decomposition.base import Decomposition
 from mcfast.decomposition.matrix import Matrix
 from mcfast.decomposition.nmf import squared
 from mcfast.decomposition.nmf.divergence import Poisson
-from mcfast.decomposition.nmf.start import nndsvd, without_zeros
+from mcfast.decomposition.nmf.start import jittered, nndsvd
 from mcfast.decomposition.selection import Fold, Losses, choose_rank
 from mcfast.linalg.dense import gram
 from mcfast.linalg.operators import SparsePlusLowRank
@@ -178,11 +178,11 @@ class NMF(Decomposition):
             operator = matrix.operator(unit, dtype, n_jobs)
             start = nndsvd(operator, rank, seed, n_jobs)
         if not self._is_squared:
-            start = without_zeros(start, seed)
+            start = jittered(start, seed)
             sweeps = self._poisson(matrix, rank, unit, dtype).sweeps(start)
         elif matrix.has_gaps:
             # The ridge of a component that is mostly zero would be too large.
-            start = without_zeros(start, seed)
+            start = jittered(start, seed)
             gappy = squared.GappySweeps(observed, l1, n_jobs)
             sweeps = gappy.sweeps(start)
         else:

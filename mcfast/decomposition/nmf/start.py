@@ -26,7 +26,7 @@ def nndsvd(matrix: Operator, rank: int, seed: int, n_jobs: int | None) -> Pair:
     return left, right
 
 
-def without_zeros(start: Pair, seed: int) -> Pair:
+def jittered(start: Pair, seed: int) -> Pair:
     """Add small random values, since multiplicative updates cannot move a zero."""
     rng = np.random.default_rng(seed)
     left, right = (

@@ -9,8 +9,7 @@ import numpy as np
 from mcfast.data.sparse import SparseRows
 from mcfast.decomposition.matrix import Matrix
 from mcfast.linalg.products import multiply, scores
-from mcfast.scoring.factors import Factors
-from mcfast.solvers.ridge import solve_rows
+from mcfast.solvers.ridge import ridge_regressions
 
 # Variances below this share of the largest are taken for rounding errors.
 _LEAST_SHARE = 1e-12
@@ -72,18 +71,10 @@ class Axes:
     def _regression(
         self, entries: SparseRows, penalties: np.ndarray, n_jobs: int | None
     ) -> np.ndarray:
-        rank = len(penalties)
-        rows = Factors.zeros(entries.n_rows, rank, np.float64)
-        solve_rows(
-            self.standardised(entries),
-            rows,
-            Factors.of(self.directions[:, :rank]),
-            rank,
-            0.0,
-            factor_penalties=penalties,
-            n_jobs=n_jobs,
+        directions = self.directions[:, : len(penalties)]
+        return ridge_regressions(
+            self.standardised(entries), directions, penalties, n_jobs
         )
-        return rows.factors
 
 
 def column_moments(

@@ -27,6 +27,7 @@ from mcfast.tables.rows.factors import FactorAnalysis
 from mcfast.tables.rows.packed import unpacked
 from mcfast.tables.settings import Settings
 
+# Covariances are unpacked for so many rows at a time, which bounds their memory.
 _BLOCK_ROWS = 4096
 
 

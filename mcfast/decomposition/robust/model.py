@@ -17,10 +17,10 @@ from mcfast.decomposition.matrix import Matrix
 from mcfast.decomposition.robust.solver import (
     RobustSolver,
     cauchy_weights,
-    weighted_regressions,
 )
 from mcfast.linalg.products import residuals
 from mcfast.linalg.tall import product_svd
+from mcfast.solvers.ridge import ridge_regressions
 
 # A new row's scale starts at its own size, and halves down to the fit's in these steps.
 _SCORING_STEPS = 30
@@ -165,7 +165,7 @@ class RobustPCA(Decomposition):
             scales = np.maximum(sizes / 2**step, self._scale).repeat(entries.counts)
             weights = cauchy_weights(errors, scales * ratios) / ratios**2
             weighted = replace(entries, weights=weights)
-            left = weighted_regressions(
+            left = ridge_regressions(
                 weighted, self._right, self._penalties, self.n_jobs
             )
             errors, _ = residuals(entries, left, self._right, self.n_jobs)

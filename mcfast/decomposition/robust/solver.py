@@ -23,9 +23,8 @@ from mcfast.linalg.operators import Pattern, Scaled
 from mcfast.linalg.products import residuals
 from mcfast.linalg.svd import randomized_svd
 from mcfast.linalg.tall import SVD, product_svd
-from mcfast.scoring.factors import Factors
 from mcfast.solvers.loop import Sweep
-from mcfast.solvers.ridge import solve_rows
+from mcfast.solvers.ridge import ridge_regressions
 
 # This c gives 95% of the efficiency of least squares, where the noise is normal.
 _WIDTH = 2.385
@@ -53,23 +52,6 @@ def cauchy_weights(errors: np.ndarray, scales: np.ndarray | float) -> np.ndarray
     np.square(weights, out=weights)
     weights += 1
     return np.reciprocal(weights, out=weights)
-
-
-def weighted_regressions(
-    entries: SparseRows, other: np.ndarray, penalties: np.ndarray, n_jobs: int | None
-) -> np.ndarray:
-    rank = len(penalties)
-    rows = Factors.zeros(entries.n_rows, rank, np.float64)
-    solve_rows(
-        entries,
-        rows,
-        Factors.of(other),
-        rank,
-        0.0,
-        factor_penalties=penalties,
-        n_jobs=n_jobs,
-    )
-    return rows.factors
 
 
 class RobustSolver:
@@ -249,10 +231,10 @@ class RobustSolver:
             self.pattern.by_column, weights=self.pattern.transpose(weights).values
         )
         penalties = self.penalties()
-        left = weighted_regressions(
+        left = ridge_regressions(
             by_row, self.low_rank.factors()[1], penalties, self.n_jobs
         )
-        right = weighted_regressions(by_column, left, penalties, self.n_jobs)
+        right = ridge_regressions(by_column, left, penalties, self.n_jobs)
         low_rank = product_svd(left, right)
         if self.fixed_rank is None:
             # A component that has shrunk far below the noise was none.

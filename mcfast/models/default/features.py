@@ -25,6 +25,7 @@ from mcfast.models.default.sources.factors import MatrixFactorization
 from mcfast.models.default.statistics import ItemStatistics
 from mcfast.scoring.scorer import Filter, Users
 
+# Popularity's weight beside the sources' own, until a ranker is learned.
 _PRIOR_POPULARITY_WEIGHT = 0.2
 
 

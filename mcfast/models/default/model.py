@@ -14,7 +14,7 @@ from sklearn.base import clone
 from mcfast._checks import check_choice
 from mcfast._kernels import single_threaded_blas
 from mcfast._parameters import Rule, draw_seed, number
-from mcfast.base import with_entries, with_weight, without_zeros
+from mcfast.data.entries import with_entries, with_weight, without_zeros
 from mcfast.data.inputs import as_ratings
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
@@ -290,10 +290,8 @@ class Ensemble(FeatureModel):
             On ratings, the column rating holds the predicted rating.
         """
         fitted = with_described(self._ordered(by), "user", user_features, users)
-        fitted, variety = (
-            with_described(fitted, "item", item_features, None),
-            Variety(diversity, novelty),
-        )
+        fitted = with_described(fitted, "item", item_features, None)
+        variety = Variety(diversity, novelty)
         found = lists.recommend(
             fitted, users, n, items, exclude, variety, exclude_seen, unknown
         )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from mcfast._parameters import Flag, Positive
-from mcfast.base import with_entries
+from mcfast.data.entries import with_entries
 from mcfast.data.features import Matrix
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows

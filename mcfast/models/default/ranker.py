@@ -14,6 +14,7 @@ import numpy as np
 
 from mcfast._kernels import ranker, threads
 
+# The number of hidden units. It must equal HIDDEN in src/ranker.pyx.
 HIDDEN = 32
 # A step's gradient is summed in fixed blocks, so that threads do not change it.
 _N_BLOCKS = 4

@@ -21,6 +21,7 @@ from mcfast.models.default.ranker import Ranker
 from mcfast.scoring.catalogue import check_list_size
 from mcfast.scoring.scorer import Filter, Lists, Scorer, Users, blocks
 
+# An unfiltered list of up to so many items is the top of the shortlist.
 _N_EXACT = 50
 # For a longer or a filtered list, each source proposes its length and so many more.
 MARGIN = 50

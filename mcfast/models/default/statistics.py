@@ -14,6 +14,7 @@ from mcfast.models.default.feedback import as_counts
 from mcfast.models.default.sources.base import Log, Source
 from mcfast.models.default.sources.trend import Trend
 
+# An item's rate of targets is shrunk as if it had so many more usual users.
 _PRIOR_USERS = 5
 
 

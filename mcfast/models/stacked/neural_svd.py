@@ -15,7 +15,8 @@ from mcfast._checks import check_memory
 from mcfast._kernels import pairs, threads
 from mcfast._kernels.padding import padded
 from mcfast._parameters import Number, Positive, Rule, draw_seed, number
-from mcfast.base import Model, with_entries
+from mcfast.base import Model
+from mcfast.data.entries import with_entries
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.stacked.second_stage import SecondStage, SecondStageScorer

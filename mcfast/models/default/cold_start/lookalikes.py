@@ -24,15 +24,20 @@ from mcfast.scoring.sharing import submatrix
 # Chosen on products and films that were held out whole, apart from those of the
 # benchmark. A weight is the cosine to this power, over the sum of those and the
 # shrinkage: an item that is like no other then borrows little.
-_N_LOOKALIKES, _POWER, _SHRINKAGE = 50, 3, 0.1
+_N_LOOKALIKES = 50
+_POWER = 3
+_SHRINKAGE = 0.1
 _ESTABLISHED = 5  # an item with so many users borrows nothing
 # The items with the most users. This keeps the search linear in the size of the
 # catalogue.
 _MOST_LENDERS = 50_000
 # Where very many items are new, each has fewer lookalikes.
-_MOST_WEIGHTS, _LEAST_LOOKALIKES = 5_000_000, 5
+_MOST_WEIGHTS = 5_000_000
+_LEAST_LOOKALIKES = 5
 _DENSE_SHARE = 1 / 16  # fuller features are searched as dense rows
-_SAMPLE_ITEMS, _MOST_NUMBERS, _LEAST_RELEVANCE = 1500, 16, 1e-4
+_SAMPLE_ITEMS = 1500  # from which each feature's relevance is learned
+_MOST_NUMBERS = 16  # more columns of numbers are taken for one embedding
+_LEAST_RELEVANCE = 1e-4  # as a share of the largest, so that no feature is lost
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,15 +7,16 @@ from typing import Annotated, ClassVar, Self
 
 import numpy as np
 
-from mcfast.base import with_entries
+from mcfast.data.entries import with_entries
 from mcfast.data.event_types import conversion_rates, has_types, of_types
 from mcfast.data.events import pair_numbers
 from mcfast.data.sparse import SparseRows
 from mcfast.data.timeline import by_pair, visits_ago
-from mcfast.linalg.sparse_products import chosen_products, largest_products, picking
+from mcfast.linalg.sparse_products import chosen_products
 from mcfast.models.default.batch import Batch, Evidence
 from mcfast.models.default.sources.base import Log, Source
 from mcfast.models.default.sources.items import ItemNeighbours
+from mcfast.models.default.sources.own_items import OwnItemSource
 from mcfast.scoring.scorer import Filter, Update
 from mcfast.scoring.sharing import required
 
@@ -24,7 +25,7 @@ _PRIOR_USERS = 3
 
 
 @dataclass(eq=False)
-class OwnEvents(Source, saved_as="own-event-source"):
+class OwnEvents(OwnItemSource, saved_as="own-event-source"):
     """The user's events of items that they lack the target of, such as their cart.
 
     The first feature sums those events' conversion rates, the latest counting most. The
@@ -33,6 +34,7 @@ class OwnEvents(Source, saved_as="own-event-source"):
 
     name = "own events"
     n_candidates = 40
+    candidate_feature = 0
     # How much of an event's weight is left one visit later.
     fades: ClassVar[tuple[float, ...]] = (1.0,)
     bits: Annotated[np.ndarray, "index: own_types"]  # of the types
@@ -50,43 +52,23 @@ class OwnEvents(Source, saved_as="own-event-source"):
             return ()
         return (1.0,) + (0.0,) * len(self.bits) * len(self.fades)
 
-    def candidates(self, batch: Batch, n: int, skip: Filter) -> np.ndarray:
-        each_user = picking(batch.rows, len(batch))
-        worth = self._sums(batch)[0]
-        return largest_products(
-            each_user, worth, n, scales=skip.allowed, n_jobs=batch.n_jobs
-        )[0]
-
-    def features(self, batch: Batch, items: np.ndarray) -> np.ndarray:
-        each_user = picking(batch.rows, len(batch))
-        return np.concatenate(
-            [
-                chosen_products(each_user, sums, items, n_jobs=batch.n_jobs)
-                for sums in self._sums(batch)
-            ]
-        )
-
     def contributions(self, batch: Batch, item: int) -> np.ndarray:
-        worth = self._sums(batch)[0]
+        worth = self._own_features(batch)[0]
         return (batch.gains.indices == item) * worth.values[worth.indices == item].sum()
 
-    def _sums(self, batch: Batch) -> list[SparseRows]:
-        """Each feature, at the items that each user has events of."""
-        if self not in batch.cache:
-            events = batch.events
-            own = by_pair(events)
-            pairs = pair_numbers(events)
-            ago = visits_ago(events) if self.uses_time else np.zeros(len(events))
-            masks = np.array([has_types(events, bit) for bit in self.bits])
-            terms = [self.rates @ masks / (1 + ago)]
-            terms += [mask * fade**ago for mask in masks for fade in self.fades]
-            lacks_target = ~has_types(own, batch.feedback.target_bits)
-            sums = [np.bincount(pairs, term, len(own)) for term in terms]
-            batch.cache[self] = [
-                own.with_values(it.astype(np.float32)).select(lacks_target)
-                for it in sums
-            ]
-        return batch.cache[self]
+    def _compute_features(self, batch: Batch) -> list[SparseRows]:
+        events = batch.events
+        own = by_pair(events)
+        pairs = pair_numbers(events)
+        ago = visits_ago(events) if self.uses_time else np.zeros(len(events))
+        masks = np.array([has_types(events, bit) for bit in self.bits])
+        terms = [self.rates @ masks / (1 + ago)]
+        terms += [mask * fade**ago for mask in masks for fade in self.fades]
+        lacks_target = ~has_types(own, batch.feedback.target_bits)
+        sums = [np.bincount(pairs, term, len(own)) for term in terms]
+        return [
+            own.with_values(it.astype(np.float32)).select(lacks_target) for it in sums
+        ]
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from mcfast._kernels import shortlist, threads
-from mcfast.base import with_entries
+from mcfast.data.entries import with_entries
 from mcfast.data.sparse import SparseRows
 from mcfast.models.default.batch import FADES, Batch
 from mcfast.models.default.sources.base import Log, Source

@@ -11,10 +11,10 @@ from mcfast.data.events import pair_numbers
 from mcfast.data.repeats import find_repeats
 from mcfast.data.sparse import SparseRows
 from mcfast.data.timeline import came_back, visits_ago
-from mcfast.linalg.sparse_products import chosen_products, largest_products, picking
 from mcfast.models.default.batch import Batch
-from mcfast.models.default.sources.base import Log, Source
-from mcfast.scoring.scorer import Filter, Update
+from mcfast.models.default.sources.base import Log
+from mcfast.models.default.sources.own_items import OwnItemSource
+from mcfast.scoring.scorer import Update
 
 # How much of an event's weight is left one visit later.
 _FADES = (1.0, 0.8, 0.4)
@@ -23,7 +23,7 @@ _PRIOR_USERS = 5
 
 
 @dataclass(eq=False)
-class Repeats(Source, saved_as="repeat-source"):
+class Repeats(OwnItemSource, saved_as="repeat-source"):
     """The user's own events of an item at each fade, and the item's rate of repeats.
 
     Its candidates are items that the user has, so they show only in lists with
@@ -33,6 +33,7 @@ class Repeats(Source, saved_as="repeat-source"):
     name = "repeats"
     prior_weights = (0.5,) * (len(_FADES) + 1)
     n_candidates = 60
+    candidate_feature = 1
     proposes_seen = True
     uses_time = True
     # The share of each item's users who came back to it.
@@ -45,22 +46,6 @@ class Repeats(Source, saved_as="repeat-source"):
         prior = _PRIOR_USERS * has_returned.mean()
         rates = (n_returning + prior) / (log.latest.column_counts + _PRIOR_USERS)
         return cls(rates.astype(np.float32))
-
-    def candidates(self, batch: Batch, n: int, skip: Filter) -> np.ndarray:
-        each_user = picking(batch.rows, len(batch))
-        habits = self._habits(batch)[1]
-        return largest_products(
-            each_user, habits, n, scales=skip.allowed, n_jobs=batch.n_jobs
-        )[0]
-
-    def features(self, batch: Batch, items: np.ndarray) -> np.ndarray:
-        each_user = picking(batch.rows, len(batch))
-        return np.concatenate(
-            [
-                chosen_products(each_user, habit, items, n_jobs=batch.n_jobs)
-                for habit in self._habits(batch)
-            ]
-        )
 
     def contributions(self, batch: Batch, item: int) -> np.ndarray:
         n_events = np.count_nonzero(batch.events.indices == item)
@@ -75,16 +60,11 @@ class Repeats(Source, saved_as="repeat-source"):
     def restricted(self, items: np.ndarray, log: Log | None) -> Self:
         return type(self)(self.rates[items])
 
-    def _habits(self, batch: Batch) -> list[SparseRows]:
-        """Each feature, at the items that each user has."""
-        if self not in batch.cache:
-            events = batch.events
-            own = events.select(~find_repeats(events))
-            pairs = pair_numbers(events)
-            ago = visits_ago(events)
-            features = [np.bincount(pairs, fade**ago, len(own)) for fade in _FADES]
-            features.append(self.rates[own.indices])
-            batch.cache[self] = [
-                own.with_values(it.astype(np.float32)) for it in features
-            ]
-        return batch.cache[self]
+    def _compute_features(self, batch: Batch) -> list[SparseRows]:
+        events = batch.events
+        own = events.select(~find_repeats(events))
+        pairs = pair_numbers(events)
+        ago = visits_ago(events)
+        features = [np.bincount(pairs, fade**ago, len(own)) for fade in _FADES]
+        features.append(self.rates[own.indices])
+        return [own.with_values(it.astype(np.float32)) for it in features]

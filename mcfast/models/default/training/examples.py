@@ -19,6 +19,7 @@ from mcfast.models.default.ranker import Examples
 from mcfast.models.default.settings import Settings
 from mcfast.scoring.scorer import Filter, Users
 
+# Features are computed for so many users at a time, which bounds their memory.
 _USERS_A_BLOCK = 2000
 
 

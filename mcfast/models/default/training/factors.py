@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sklearn.base import clone
 
-from mcfast.base import with_entries
+from mcfast.data.entries import with_entries
 from mcfast.data.ratings import Ratings
 from mcfast.data.sparse import SparseRows
 from mcfast.models.implicit.implicit_als import ImplicitALS
